@@ -1,0 +1,1 @@
+"""Cross-validate, compare and use retinal OCT classifiers."""

@@ -1,0 +1,1 @@
+"""Typed settings, the presets and the catalogue of methods."""

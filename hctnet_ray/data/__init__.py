@@ -1,0 +1,1 @@
+"""From files to a dataset, its splits and its stores."""

@@ -1,0 +1,1 @@
+"""Prediction, explanation and export with a study's models."""

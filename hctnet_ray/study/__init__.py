@@ -1,0 +1,1 @@
+"""Plans a study, has it trained, and keeps its folder."""
