@@ -1,6 +1,8 @@
 """What every group of settings has in common."""
 
-from pydantic import BaseModel, ConfigDict
+from typing import Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 
 class Section(BaseModel):
@@ -17,3 +19,12 @@ class Section(BaseModel):
     def idle(self) -> dict[str, str]:
         """The fields that have no effect given the others, each with the reason."""
         return {}
+
+
+def _several(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+SEVERAL = BeforeValidator(_several)  # lets a list be written as `1` or `1,2`

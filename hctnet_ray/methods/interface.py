@@ -7,6 +7,7 @@ study can be planned without importing torch.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -62,6 +63,7 @@ class Fold:
     device: torch.device
     upstream: Model | None = None  # the model of `Entry.upstream` on this fold
     chosen: Sequence[Mapping[str, Any]] = ()  # in a refit, the facts of the folds before it
+    start: Path | None = None  # a file of starting weights
 
 
 @dataclass(frozen=True)
@@ -108,3 +110,8 @@ class Method(ABC):
     @abstractmethod
     def load(self, weights: Weights, facts: Facts, device: torch.device, upstream: Model | None) -> Model:
         """The model that gave these weights and facts."""
+
+
+def log_loss(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The validation loss of every method, whatever it trains with."""
+    return float(-np.log(np.maximum(probabilities[np.arange(len(labels)), labels], 1e-12)).mean())

@@ -1,0 +1,94 @@
+"""The presets, as changes to the settings' own defaults, which are the HCTNet paper's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Values = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    shared: Values
+    fine_tuning: Values = field(default_factory=dict)  # for pretrained networks
+    frozen: Values = field(default_factory=dict)  # for pretrained networks whose last layer alone trains
+    methods: Mapping[str, Values] = field(default_factory=dict)
+
+
+PAPER = Recipe(
+    shared={"train.epochs": 30},
+    methods={
+        "ifcnn": {"model.channels": 64},
+        # García et al. give this network a recipe of its own.
+        "glaucoma-cnn": {
+            "input.scale": 0.5,
+            "model.channels": 16,
+            "train.optimizer": "adadelta",
+            "train.lr": 0.005,
+            "train.weight_decay": 0,
+            "train.schedule": "constant",
+            "train.loss": "squared-hinge",
+            "train.flip": True,
+            "train.rotate": 3,
+            "train.zoom": 0.05,
+            "train.shift": 0.05,
+            "train.intensity": 0.2,
+        },
+    },
+)
+
+SMALL = Recipe(
+    shared={
+        "input.crop": "retina",
+        "input.height": 80,
+        "input.width": 208,
+        "model.stem_stride": 2,
+        "model.channels": 16,
+        "model.growth": 8,
+        "model.widen": 1.5,
+        "model.patch_size": 2,
+        "model.embedding": 64,
+        "model.depth": 2,
+        "model.heads": 2,
+        "model.mlp_ratio": 2,
+        "model.attention_scale": "head",
+        "model.conv_pool": "max",
+        "model.norm": "batch",
+        "train.base_epochs": 20,
+        "train.optimizer": "adamw",
+        "train.lr": 2e-3,
+        "train.weight_decay": 0.05,
+        "train.schedule": "one-cycle",
+        "train.init": "native",
+        "train.keep": "last",
+        "train.label_smoothing": 0.1,
+        "train.class_balance": 0.5,
+        "train.flip": True,
+        "train.rotate": 3,
+        "train.zoom": 0.12,
+        "train.shift": 0.06,
+        "train.intensity": 0.25,
+        "train.noise": 0.03,
+        "train.flip_test": True,
+    },
+    fine_tuning={"train.base_epochs": 8, "train.backbone_lr": 0.3},
+    frozen={"train.base_epochs": 30, "train.lr": 3e-3},
+)
+
+DEFAULT = Recipe(
+    shared={
+        **SMALL.shared,
+        "input.height": 128,
+        "input.width": 320,
+        "model.channels": 32,
+        "model.growth": 16,
+        "model.embedding": 128,
+        "model.depth": 4,
+        "model.heads": 4,
+        "train.base_epochs": 40,
+    },
+    fine_tuning={"train.base_epochs": 16, "train.backbone_lr": 0.3},
+    frozen=SMALL.frozen,
+)
+
+PRESETS = {"paper": PAPER, "default": DEFAULT, "small": SMALL}

@@ -1,0 +1,205 @@
+"""Merges a preset, a study file and flags into a study's settings. Later sources win."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hctnet_ray.config.catalogue import method_spec, suggestion
+from hctnet_ray.config.entry import Entry, default_label
+from hctnet_ray.config.keys import build, keys_of, nested, sections_of
+from hctnet_ray.config.presets import PRESETS, Recipe
+from hctnet_ray.config.study import StudySettings
+from hctnet_ray.errors import InputError
+
+ENTRY_KEYS = keys_of(Entry)
+STUDY_KEYS = ["preset", "seed", "repeats", *keys_of(StudySettings)]
+EPOCH_KEYS = ("train.epochs", "mlp.epochs")
+
+
+@dataclass(frozen=True)
+class _Listed:
+    """An item of `methods`, as written."""
+
+    method: str
+    label: str
+    settings: Mapping[str, Any] = field(default_factory=dict)  # may name an `extractor`
+
+
+def resolve(
+    document: Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
+    methods: str | Sequence[str] | None = None,
+    epochs: int | None = None,
+) -> StudySettings:
+    """`document` is a study file's content. A flag `methods.LABEL.section.key` reaches one entry only."""
+    document, flags = dict(document or {}), dict(flags or {})
+    listed = _listed(document.pop("methods", None) or "hctnet")
+    written = _flat(document, STUDY_KEYS + ENTRY_KEYS)
+    if methods is not None:
+        listed_now = [
+            next((item for item in listed if item.label == asked.label), asked) for asked in _listed(methods)
+        ]
+    else:
+        listed_now = listed
+    aimed = {key: flags.pop(key) for key in list(flags) if key.startswith("methods.")}
+    flags = _flat(flags, STUDY_KEYS + ENTRY_KEYS)
+    timed = dict.fromkeys(EPOCH_KEYS, epochs) if epochs is not None else {}
+
+    study = {key: value for key, value in (written | flags).items() if key in STUDY_KEYS}
+    recipe = _recipe(study)
+    entries = _entries(listed_now, listed, recipe, written, timed | flags, aimed)
+    settings = build(StudySettings, nested(study) | {"entries": entries})
+
+    _require_effect(flags, settings.entries, settings)
+    if timed and all(entry.why_idle(key) for entry in entries for key in timed):
+        raise InputError("--epochs has no effect: none of these methods trains in epochs. Leave it out.")
+    try:
+        _require_file_effect(written, listed, settings)
+    except InputError:
+        if not (flags or timed or aimed or methods):
+            raise
+        resolve({**document, "methods": _unlisted(listed)})  # flags may silence what a sound file says
+    return settings
+
+
+def _recipe(study: Mapping[str, Any]) -> Recipe:
+    name = str(study.get("preset", "default"))
+    if name not in PRESETS:
+        raise InputError(
+            f"Unknown preset {name!r}.{suggestion(name, list(PRESETS))} Use {', '.join(PRESETS)}."
+        )
+    return PRESETS[name]
+
+
+def _flat(settings: Mapping[str, Any], known: list[str]) -> dict[str, Any]:
+    sections = sections_of(StudySettings) | sections_of(Entry)
+    flat: dict[str, Any] = {}
+    for key, value in settings.items():
+        if key in sections and not isinstance(value, Mapping | None):
+            example = next(iter(sections[key].model_fields))
+            raise InputError(f"{key} is a section, not a setting. Name a key in it, such as {key}.{example}.")
+        items = (
+            {f"{key}.{name}": item for name, item in (value or {}).items()}
+            if key in sections
+            else {key: value}
+        )
+        for name, item in items.items():
+            if name not in known:
+                where = " Set it for the whole study, not for one method." if name in STUDY_KEYS else ""
+                raise InputError(f"Unknown setting {name!r}.{where or suggestion(name, [*known, 'methods'])}")
+            if name in flat:
+                raise InputError(f"{name} is given twice. Keep one.")
+            flat[name] = item
+    return flat
+
+
+def _listed(methods: Any) -> list[_Listed]:
+    items = methods.split(",") if isinstance(methods, str) else methods
+    listed = []
+    for item in items if isinstance(items, Sequence) else [items]:
+        own = dict(item) if isinstance(item, Mapping) else {"method": item}
+        if not isinstance(method := own.pop("method", None), str):
+            raise InputError("Each item of `methods` is a name, or has one as `method: NAME`.")
+        if method := method.strip():
+            label = str(own.pop("label", None) or default_label(method))
+            listed.append(_Listed(method, label, _flat(own, [*ENTRY_KEYS, "extractor"])))
+    if not listed:
+        raise InputError("No method is named. Give at least one, such as --methods hctnet.")
+    return listed
+
+
+def _unlisted(listed: list[_Listed]) -> list[dict[str, Any]]:
+    return [{"method": item.method, "label": item.label, **item.settings} for item in listed]
+
+
+def _entries(
+    listed: list[_Listed],
+    known: list[_Listed],
+    recipe: Recipe,
+    written: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    aimed: Mapping[str, Any],
+) -> list[Entry]:
+    """The listed entries, each after the extractor that it needs, which joins them if it is not listed."""
+    entries: list[Entry] = []
+    unused = set(aimed)
+
+    def entry_of(item: _Listed, is_extractor: bool = False) -> Entry:
+        prefix = f"methods.{item.label}."
+        mine = {key.removeprefix(prefix): value for key, value in aimed.items() if key.startswith(prefix)}
+        unused.difference_update(prefix + key for key in mine)
+        mine = _flat(mine, [*ENTRY_KEYS, "extractor"])
+        given = {**written, **item.settings, **flags, **mine}
+        spec, upstream = method_spec(item.method), None
+        if is_extractor and "train" not in spec.reads:
+            raise InputError(f"An extractor must be a network, and {item.label} is none.")
+        if spec.extractor:
+            (named,) = _listed([given.get("extractor") or spec.extractor])
+            source = next((other for other in listed + known if other.label == named.label), named)
+            upstream = entry_of(source, is_extractor=True)
+            if source not in listed and upstream not in entries:
+                entries.append(upstream)
+        elif "extractor" in given:
+            raise InputError(f"`extractor` has no effect on {item.label}: only hybrid has one.")
+        try:
+            entry = _entry(item, recipe, given, upstream)
+        except InputError as error:
+            raise InputError(f"{item.label}: {error}") from None
+        _require_effect(mine, [entry])
+        return entry
+
+    for item in listed:
+        entries.append(entry_of(item))
+    if unused:
+        labels = ", ".join(entry.label for entry in entries)
+        raise InputError(
+            f"{min(unused)} names no entry. Write methods.LABEL.section.key, with one of {labels}."
+        )
+    return entries
+
+
+def _entry(item: _Listed, recipe: Recipe, given: Mapping[str, Any], upstream: Entry | None) -> Entry:
+    spec = method_spec(item.method)
+    given = {key: value for key, value in given.items() if key in ENTRY_KEYS}
+    own = {**recipe.methods.get(item.method, {}), **spec.defaults}
+    # A size or a number of epochs that the user gives beats a rule by which the preset would derive one.
+    for rule, keys in (
+        ("input.scale", {"input.height", "input.width"}),
+        ("train.epochs", {"train.base_epochs"}),
+    ):
+        if keys & given.keys():
+            own[rule] = None
+
+    def merged(extra: Mapping[str, Any]) -> Entry:
+        names = {"label": item.label, "method": item.method, "upstream": upstream}
+        return build(Entry, names | nested({**recipe.shared, **extra, **own, **given}))
+
+    entry = merged({})
+    if entry.effective().get("model.pretrained"):
+        entry = merged(recipe.frozen if entry.train.frozen else recipe.fine_tuning)
+    return entry
+
+
+def _require_effect(
+    given: Mapping[str, Any], entries: Sequence[Entry], study: StudySettings | None = None
+) -> None:
+    for key in given:
+        section, _, name = key.partition(".")
+        if key in ENTRY_KEYS:
+            reasons = [entry.why_idle(key) for entry in entries]
+        elif study and name:
+            reasons = [getattr(study, section).idle().get(name)]
+        else:
+            continue
+        if all(reasons):
+            why = "; ".join(dict.fromkeys(map(str, reasons))) or "every method has its own value"
+            read = [other for entry in entries for other in entry.effective() if other != key]
+            raise InputError(f"{key} has no effect: {why}.{suggestion(key, read) or ' Leave it out.'}")
+
+
+def _require_file_effect(written: Mapping[str, Any], listed: list[_Listed], study: StudySettings) -> None:
+    own = {item.label: item.settings for item in listed}
+    for entry in study.entries:
+        _require_effect(own.get(entry.label, {}), [entry])
+    for key in written:
+        _require_effect({key: None}, [e for e in study.entries if key not in own.get(e.label, {})], study)

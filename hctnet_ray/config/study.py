@@ -1,0 +1,81 @@
+"""All the settings of a study."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from hctnet_ray.config.data import DataSettings, SplitSettings
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.config.keys import nested
+from hctnet_ray.config.report import ReportSettings
+from hctnet_ray.config.section import SEVERAL, Section
+
+Preset = Literal["paper", "default", "small"]
+
+
+class NoiseSettings(Section):
+    psnr: Annotated[tuple[Annotated[float, Field(ge=8, le=55)], ...], SEVERAL] = ()
+    """Mean PSNRs, in dB, at which the trained models are scored again under Gaussian noise."""
+
+
+class ResourceSettings(Section):
+    address: str | None = None
+    """The Ray cluster to join. Without it, or `RAY_ADDRESS`, a private Ray starts on this machine."""
+    gpus_per_run: float | None = Field(None, ge=0, le=1)
+    """Share of a GPU for each run; 0 trains on the CPU. By default, runs share a GPU when they fit."""
+    cpus_per_run: int | None = Field(None, ge=1)
+    """Cores for each run. By default the cores are shared out among the runs."""
+    decode_on_gpu: bool = False
+    """Have DALI decode on the GPU."""
+    cache: Path | None = None
+    """Folder of the stores. By default `HCTNET_CACHE`, or `hctnet-ray` in the user's cache folder."""
+
+    @field_validator("gpus_per_run")
+    @classmethod
+    def _countable(cls, share: float | None) -> float | None:
+        if share and share < 0.01:
+            raise ValueError("give 0, or a share from 0.01 to 1")
+        return share
+
+
+class StudySettings(Section):
+    preset: Preset = "default"
+    """The model and recipe that the other settings change."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds the splits, the trainings and the noise."""
+    repeats: int = Field(1, ge=1, le=100)
+    """Trainings of each fold, with different seeds."""
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    noise: NoiseSettings = NoiseSettings()
+    report: ReportSettings = ReportSettings()
+    resources: ResourceSettings = ResourceSettings()
+    entries: tuple[Entry, ...]
+
+    @model_validator(mode="after")
+    def _labels_differ(self) -> Self:
+        labels = [entry.label.casefold() for entry in self.entries]  # some file systems ignore case
+        if twice := next((label for label in labels if labels.count(label) > 1), None):
+            raise ValueError(f"two entries have the label {twice}: give each its own `label` in a study file")
+        return self
+
+    def document(self) -> dict[str, Any]:
+        """A study file that resolves to these settings: shared values on top, the rest with their entry."""
+        own = [entry.effective() for entry in self.entries]
+        shared = {
+            key: value
+            for settings in own
+            for key, value in settings.items()
+            if all(other.get(key, value) == value for other in own)
+        }
+        methods = [
+            {"method": entry.method, "label": entry.label}
+            | ({"extractor": entry.upstream.label} if entry.upstream else {})
+            | nested({key: value for key, value in settings.items() if key not in shared})
+            for entry, settings in zip(self.entries, own, strict=True)
+        ]
+        # Resources are left out: they belong to a machine, and a copied file must not join its cluster.
+        idle = {name: set(value.idle()) for name, value in self if isinstance(value, Section)}
+        study = self.model_dump(mode="json", exclude={**idle, "entries": True, "resources": True})
+        return study | nested(shared) | {"methods": methods}

@@ -1,0 +1,138 @@
+"""Any torch network as a method."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.methods.architectures import build_network, is_pretrained
+from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Method, Model, Weights, log_loss
+from hctnet_ray.models.classifier import ScanClassifier
+from hctnet_ray.training.batches import Scans, pixel_statistics
+from hctnet_ray.training.devices import exact
+from hctnet_ray.training.loop import Loop
+from hctnet_ray.training.optimisation import learning_rate, xavier
+from hctnet_ray.training.scoring import over_scans
+
+
+@dataclass(frozen=True)
+class NetworkModel(Model):
+    classifier: ScanClassifier
+    classes: int
+    epochs: int  # that the kept weights had trained for
+
+    def predict(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        return self._over(self.classifier.probabilities, inputs, rows)
+
+    def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        return self._over(self.classifier.embed, inputs, rows)
+
+    def weights(self) -> Weights:
+        return self.classifier.state_dict()
+
+    def facts(self) -> Facts:
+        parameters = sum(parameter.numel() for parameter in self.classifier.parameters())
+        return {"classes": self.classes, "epochs": self.epochs, "parameters": parameters}
+
+    def _over(self, function: Callable[[Tensor], Tensor], inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        assert inputs.scans is not None
+        with exact():
+            return over_scans(function, Scans(inputs.scans, rows, self.classifier.mean.device)).cpu().numpy()
+
+
+class NetworkMethod(Method):
+    def learner(self, fold: Fold) -> Learner:
+        assert fold.inputs.scans is not None
+        torch.manual_seed(fold.seed)
+        network: Any = build_network(self.entry, fold.classes, fold.start)
+        if is_pretrained(self.entry):
+            mean, deviation = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
+        else:
+            mean, deviation = ([value] for value in pixel_statistics(fold.inputs.scans, fold.train))
+            if self.entry.train.init == "xavier":
+                xavier(network)
+        return NetworkLearner(self.entry, self._classifier(network, mean, deviation, fold.device), fold)
+
+    def load(self, weights: Weights, facts: Facts, device: torch.device, upstream: Model | None) -> Model:
+        blank = [1.0] * len(weights["mean"])
+        classifier = self._classifier(build_network(self.entry, facts["classes"]), blank, blank, device)
+        classifier.load_state_dict(weights)
+        return NetworkModel(classifier.eval(), facts["classes"], facts["epochs"])
+
+    def _classifier(
+        self, network: nn.Module, mean: Sequence[float], deviation: Sequence[float], device: torch.device
+    ) -> ScanClassifier:
+        classifier = ScanClassifier(network, mean, deviation, self.entry.train.flip_test)
+        return classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class NetworkLearner(Learner):
+    """Adds validation, early stopping and the choice of an epoch to the loop."""
+
+    def __init__(self, entry: Entry, classifier: ScanClassifier, fold: Fold) -> None:
+        assert fold.inputs.scans is not None
+        self.settings, self.fold = entry.train, fold
+        scans = Scans(fold.inputs.scans, fold.train, fold.device, resident=True)
+        self.loop = Loop(classifier, scans, fold.labels[fold.train], entry.train, fold.seed)
+        self.validation = Scans(fold.inputs.scans, fold.validation, fold.device, resident=True)
+        self.embeddings: Tensor | None = None
+        if entry.train.frozen and len(self.validation):
+            self.embeddings = over_scans(classifier.embed, self.validation, self.loop.dtype)
+        # A refit follows the folds' schedule, and stops where they typically had their kept epoch.
+        self.epochs = (
+            round(median(facts["epochs"] for facts in fold.chosen)) if fold.chosen else self.loop.epochs
+        )
+        self.done, self.best_epoch, self.best_loss = 0, 0, math.inf
+        self.best_weights: Weights | None = None
+
+    @property
+    def finished(self) -> bool:
+        patience = self.settings.patience or math.inf
+        return self.done >= self.epochs or self.done - self.best_epoch >= patience
+
+    def train_epoch(self) -> Epoch:
+        rate = learning_rate(self.settings, self.done, self.loop.epochs)
+        loss = self.loop.train_epoch(self.done)
+        self.done += 1
+        probabilities = self._validate()
+        if self.settings.keep == "last" or not len(probabilities):
+            self.best_epoch = self.done
+        elif (score := log_loss(probabilities, self.fold.labels[self.fold.validation])) < self.best_loss:
+            self.best_epoch, self.best_loss = self.done, score
+            self.best_weights = {name: value.clone() for name, value in self._changing().state_dict().items()}
+        return Epoch(loss, rate, probabilities)
+
+    def model(self) -> Model:
+        if self.best_weights is not None:
+            self._changing().load_state_dict(self.best_weights)
+        return NetworkModel(self.loop.result, self.fold.classes, self.best_epoch)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "loop": self.loop.state(),
+            "progress": [self.done, self.best_epoch, self.best_loss, self.best_weights],
+        }
+
+    def resume(self, state: Mapping[str, Any]) -> None:
+        self.loop.resume(state["loop"])
+        self.done, self.best_epoch, self.best_loss, self.best_weights = state["progress"]
+
+    def _changing(self) -> Any:
+        return self.loop.result.head if self.settings.frozen else self.loop.result
+
+    @torch.no_grad()
+    def _validate(self) -> np.ndarray:
+        """In the training precision and without mirroring: this runs after every epoch."""
+        if not len(self.validation):
+            return np.empty((0, self.fold.classes), np.float32)
+        if self.embeddings is not None:
+            logits = self._changing()(self.embeddings)
+        else:
+            logits = over_scans(self.loop.result, self.validation, self.loop.dtype)
+        return logits.softmax(1).cpu().numpy()

@@ -1,0 +1,102 @@
+"""The training loop of every network, an epoch at a time."""
+
+import copy
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hctnet_ray.config.train import TrainSettings
+from hctnet_ray.models.classifier import ScanClassifier
+from hctnet_ray.training.augment import augment
+from hctnet_ray.training.batches import Scans
+from hctnet_ray.training.devices import mixed_dtype
+from hctnet_ray.training.optimisation import learning_rate, make_loss, make_optimizer
+from hctnet_ray.training.scoring import over_scans
+
+
+class Loop:
+    """Trains `classifier` in place. Each epoch has its own seed, so a resumed loop repeats an unbroken one."""
+
+    def __init__(
+        self, classifier: ScanClassifier, scans: Scans, labels: np.ndarray, settings: TrainSettings, seed: int
+    ) -> None:
+        assert settings.epochs is not None
+        self.settings, self.seed, self.scans, self.epochs = settings, seed, scans, settings.epochs
+        self.classifier, self.device = classifier, scans.device
+        self.labels = torch.from_numpy(labels).to(self.device)
+        self.dtype = mixed_dtype(self.device) if settings.precision == "mixed" else None
+        self.trained: nn.Module = classifier
+        self.embeddings: Tensor | None = None
+        if settings.frozen:
+            assert classifier.head is not None
+            self.embeddings = over_scans(classifier.eval().embed, scans, self.dtype)
+            self.trained = classifier.head
+        # A last batch of one scan is skipped: it would break batch normalisation.
+        self.batch_size = min(settings.batch_size, len(scans))
+        self.steps = len(scans) // self.batch_size + (len(scans) % self.batch_size > 1)
+        self.loss = make_loss(settings, self.labels, int(labels.max()) + 1)
+        self.optimizer = make_optimizer(settings, self.trained, classifier.head)
+        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.averaged = copy.deepcopy(classifier) if settings.averaging else None
+
+    @property
+    def result(self) -> ScanClassifier:
+        """The network to score, in evaluation mode."""
+        return (self.averaged or self.classifier).eval()
+
+    def train_epoch(self, epoch: int) -> float:
+        """The mean loss. Nothing inside a step waits for the device."""
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]))
+        self.trained.train()
+        total = torch.zeros((), device=self.device)
+        for step, (inputs, targets) in zip(range(self.steps), self._batches(), strict=False):
+            rate = learning_rate(self.settings, epoch + step / self.steps, self.epochs)
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate * group["share"]
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
+                loss = self.loss(self.trained(inputs), targets)
+            self.scaler.scale(loss).backward()
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+            self.optimizer.zero_grad()
+            total += loss.detach()
+            if self.averaged:
+                self._average(epoch * self.steps + step)
+        if not math.isfinite(mean := total.item() / self.steps):
+            raise FloatingPointError(f"The loss became {mean} in epoch {epoch + 1}. Try a lower train.lr.")
+        return mean
+
+    def state(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def resume(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if state[name]:  # a scaler that was off has no state
+                part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        parts = {"trained": self.trained, "optimizer": self.optimizer, "scaler": self.scaler}
+        return parts | ({"averaged": self.averaged} if self.averaged else {})
+
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        order = torch.randperm(len(self.scans))
+        on_device = order.to(self.device)
+        if self.embeddings is not None:
+            inputs: Iterator[Tensor] = iter(self.embeddings[on_device].split(self.batch_size))
+        else:
+            inputs = (augment(batch, self.settings) for batch in self.scans.batches(self.batch_size, order))
+        return zip(inputs, self.labels[on_device].split(self.batch_size), strict=True)
+
+    @torch.no_grad()
+    def _average(self, step: int) -> None:
+        assert self.averaged is not None
+        span = max(1, min(step / 4, self.settings.averaging * self.steps * self.epochs))
+        old, new = (
+            [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+            for module in (self.averaged, self.classifier)
+        )
+        torch._foreach_lerp_(old, new, 1 / span)
