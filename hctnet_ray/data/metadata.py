@@ -1,0 +1,157 @@
+"""Tables that say more about scans: the user's own, and the one that GOALS comes with."""
+
+import os
+import posixpath
+from pathlib import Path
+
+import pandas as pd
+
+from hctnet_ray.config.data import DataSettings
+from hctnet_ray.data.columns import some, value_key
+from hctnet_ray.data.folders import list_files
+from hctnet_ray.data.paths import match_paths, scan_keys, split_frames, with_slashes
+from hctnet_ray.data.tables import read_table
+from hctnet_ray.errors import InputError
+
+MASKS = ("mask", "retina_mask")
+_KNOWN = ("image", "patient", "label", "eye", "volume", "site", "age", "sex", *MASKS, "subset")
+_RESERVED = ("group", "digest", "height", "width", "file", "frame", "header")
+# Cells that pandas, R and Excel write where there is no value. Among ids, only Excel's errors are.
+_NO_VALUE = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "-", "?")
+_EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?")
+
+
+def read_annotations(path: Path, required: list[str], settings: DataSettings, alone: bool) -> pd.DataFrame:
+    """A user's table. If it is the only one (`alone`), it must have every mapped column."""
+    if unknown := [name for name in settings.columns if name not in _KNOWN]:
+        raise InputError(f"data.columns maps {some(unknown)}. Its keys are our names: {', '.join(_KNOWN)}.")
+    mapped = [name for name in settings.columns if alone and name not in required]
+    table = read_table(path, required + mapped, _KNOWN, settings.columns)
+    if table.empty:
+        raise InputError(f"{path} has a header but no rows. Add a row for each scan.")
+    table = table.rename(columns={name: f"table_{name}" for name in _RESERVED})
+    for name in table.columns.intersection(_KNOWN):
+        blank = _EXCEL_ERRORS + (_NO_VALUE if name in ("age", "sex", *MASKS) else ())
+        table[name] = table[name].mask(table[name].isin(blank), "")
+    if "age" in table:
+        table["age"] = table["age"].str.replace(",", ".", regex=False)
+    if "patient" in table and (rounded := table["patient"].str.fullmatch(r"\d[.,]\d+E\+\d\d")).any():
+        raise InputError(
+            f"{path}: a spreadsheet has rounded patient ids, such as {some(table['patient'][rounded])}. "
+            "Format the column as text and fill it in again."
+        )
+    for name in ("image", "patient"):
+        if name in table:
+            if (empty := table[name] == "").any():
+                cells = some(filter(None, table[empty].iloc[0]), 6)
+                raise InputError(
+                    f"{path}: the row with {cells} has no {name}. Fill it in, or remove the row."
+                )
+            break
+    return table
+
+
+def locate(root: Path, names: pd.Series, notes: list[str]) -> pd.Series:
+    """A table's paths, relative to `root`. One that leads to no file is kept, for the audit to report."""
+    paths = with_slashes(names)
+    base = root.absolute()
+    if (absolute := paths.str.startswith("/")).any():
+        paths[absolute] = [os.path.relpath(path, base) for path in paths[absolute].tolist()]
+    if (upward := paths.str.contains("../", regex=False)).any():
+        paths[upward] = [_from_root(path, base) for path in paths[upward].tolist()]
+    prefix = f"{base}/"
+    lost = pd.Series([bool(p) and not os.path.lexists(prefix + p) for p in paths.tolist()], names.index)
+    if lost.any():
+        matched = match_paths(names[lost], pd.Series(list_files(root, []), dtype=str))
+        if len(matched := matched[matched != ""]):
+            notes.append(f"Paths in the table that were matched to a file by their ending: {len(matched):,}.")
+            paths[matched.index] = matched
+    return paths
+
+
+def _from_root(path: str, root: Path) -> str:
+    """The system follows `..` from where a linked root really is, which the table's author did not mean."""
+    full = os.path.normpath(root / path)
+    return os.path.relpath(full, root if full.startswith(f"{root}/") else root.resolve())
+
+
+def one_row_each(table: pd.DataFrame, keys: pd.Series, path: Path) -> pd.DataFrame:
+    """Index by `keys`. Rows may repeat, but not disagree about a column that we use."""
+    table = table.set_axis(pd.Index(keys).rename(None))
+    if not table.index.has_duplicates:
+        return table
+    repeated = table[table.index.duplicated(keep=False)]
+    subject = "image" if "image" in table else "patient"
+    for name in repeated.columns.intersection(_KNOWN).drop(subject):
+        if (torn := repeated[name].map(value_key).groupby(level=0).nunique() > 1).any():
+            key = torn.idxmax()
+            raise InputError(
+                f"{path} gives '{key}' more than one {name}: {some(repeated[name][key])}. "
+                + ("Keep one row." if subject == "image" else "Add the column image, with a row per scan.")
+            )
+    return table[~table.index.duplicated()]
+
+
+def join(scans: pd.DataFrame, table: pd.DataFrame, path: Path, notes: list[str]) -> pd.DataFrame:
+    """Add a table's columns to the scans, by image or else by patient. A scan without a row gets ""."""
+    if "image" in table:
+        key, (listed, wanted) = "image", scan_keys(table["image"], scans["image"])
+    else:
+        key, listed, wanted = "patient", table["patient"].map(value_key), scans["patient"].map(value_key)
+    used = pd.Index(wanted.unique()).get_indexer(listed) >= 0
+    if not used.any():
+        raise InputError(
+            f"No row of {path} matches a scan: its {key} column has {some(table[key])}, and the scans have "
+            f"{some(scans[key])}. Write them alike."
+        )
+    if not used.all():
+        notes.append(f"Rows of the table that match no scan: {(~used).sum():,}.")
+    rows = one_row_each(table[used], listed[used], path).drop(columns=key).reindex(wanted).fillna("")
+    return scans.assign(**{name: rows[name].array for name in rows})
+
+
+def listed_folders(files: pd.Series, patients: pd.Series) -> pd.Series:
+    """For each file, the one folder on its path, or its own stem, that a table lists as a patient; or ""."""
+    listed = {value_key(patient): patient for patient in patients.tolist()}
+
+    def owner(file: str) -> str:
+        *folders, stem = (listed.get(value_key(part)) for part in posixpath.splitext(file)[0].split("/"))
+        owners = set(filter(None, folders)) or ({stem} if stem and not any(folders) else set())
+        return owners.pop() if len(owners) == 1 else ""
+
+    return pd.Series([owner(file) for file in files.tolist()], files.index, dtype=str)
+
+
+def read_goals(root: Path, files: list[str], notes: list[str]) -> pd.DataFrame | None:
+    """`image`, `mask` and `label`, if the files lie as in GOALS: `Image/`, `Layer_Masks/`, `*_GC_GT.xlsx`."""
+    homes = {file[: file.rfind("/") + 1].removesuffix("Image/") for file in files if "Image/" in file}
+    parts = []
+    for home in sorted(home for home in homes if not home or home.endswith("/")):
+        sheets = sorted((root / home).glob("[!.~]*GC_GT.xlsx"))
+        if not sheets and not (root / home / "Layer_Masks").is_dir():
+            continue
+        images, masks = (
+            pd.Series([file for file in files if file.startswith(f"{home}{folder}/")], dtype=str)
+            for folder in ("Image", "Layer_Masks")
+        )
+        stems = images.str.replace(r"^.*/|\.\w+$", "", regex=True)
+        part = pd.DataFrame({"image": images, "mask": match_paths(stems, masks), "label": ""})
+        for sheet in sheets:
+            truth = read_table(sheet, ["image", "label"], columns={"image": "ImgName", "label": "GC_Label"})
+            truth["label"] = truth["label"].replace({"0": "normal", "1": "glaucoma"})
+            part = join(part, truth[["image", "label"]], sheet, notes)
+        parts.append(part)
+    if not parts:
+        return None
+    notes.append("The folder has the GOALS layout: GC_Label 1 is the class glaucoma, and 0 is normal.")
+    return pd.concat(parts, ignore_index=True)
+
+
+def named_files(root: Path, table: pd.DataFrame, path: Path, notes: list[str]) -> pd.DataFrame:
+    """A table's rows, one for each `file` and `frame` that it names."""
+    files, frames = split_frames(table["image"])
+    files = locate(root, files, notes)
+    rows = one_row_each(table.assign(file=files, frame=frames), files + frames, path)
+    if repeats := len(table) - len(rows):
+        notes.append(f"Rows that repeat another, and were counted once: {repeats:,}.")
+    return rows.drop(columns="image").reset_index(drop=True)
