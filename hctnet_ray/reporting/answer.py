@@ -1,0 +1,75 @@
+"""The verdict in plain words, for the report and the terminal alike."""
+
+from dataclasses import dataclass
+
+from hctnet_ray.evaluation.summary import Comparison, Summary
+from hctnet_ray.reporting.wording import METRICS, decimal, listing, percent, plural, probability
+
+
+@dataclass(frozen=True)
+class Answer:
+    headline: str
+    sentences: list[str]
+
+
+def answer(summary: Summary) -> Answer:
+    """Which entry is best, by how much, and whether that could be chance."""
+    verdict = summary.verdict
+    name, best = METRICS[verdict.metric], verdict.best
+    if best is None:
+        return Answer(f"No method has a defined {name}, so there is no verdict.", [])
+    scores = summary.methods[best]
+    estimate = scores.metrics[verdict.metric]
+    interval = (
+        f" (95% interval {percent(estimate.ci[0], 1)} to {percent(estimate.ci[1], 1)})" if estimate.ci else ""
+    )
+    sentences = [
+        f"{best} has an {name} of {percent(estimate.mean, 1)}%{interval} on {plural(scores.scans, 'test scan')} "
+        f"of {plural(scores.patients, 'patient')}."
+    ]
+    rivals = [found for label in verdict.ranking[1:] if (found := summary.comparison(best, label))]
+    if rivals:
+        sentences.append(_lead(rivals[0], len(summary.methods) > 2))
+    if len(rivals) > 1:
+        if verdict.beats:
+            sentences.append(f"It beats {listing(verdict.beats)} by more than chance would explain.")
+        if verdict.not_separated:
+            sentences.append(f"This study cannot tell it from {listing(verdict.not_separated)}.")
+    if verdict.not_separated:
+        sentences.append("That does not show that they are equally good.")
+    if len(rivals) < len(verdict.ranking) - 1:
+        sentences.append(f"Each method was tested only against the reference, {summary.reference}.")
+    return Answer(_headline(summary, best, rivals), sentences)
+
+
+def _headline(summary: Summary, best: str, rivals: list[Comparison]) -> str:
+    verdict = summary.verdict
+    means = {label: summary.methods[label].metrics[verdict.metric].mean or 0 for label in verdict.ranking}
+    tied = [label for label, mean in means.items() if means[best] - mean < 1e-12]
+    among = "" if len(verdict.ranking) == len(summary.methods) else " of the methods with a complete score"
+    if len(verdict.ranking) == 1:
+        score = f"{best} reaches {percent(means[best], 1)}% {METRICS[verdict.metric]}"
+        return f"{score}, and no other method has a complete score." if among else f"{score}."
+    if len(tied) > 1:
+        return f"{listing(tied)} tie for the highest score{among}."
+    if len(verdict.beats) == len(verdict.ranking) - 1:
+        return f"{best} is the best{among}, by more than chance would explain."
+    highest = f"{best} scores highest{among}"
+    if all(rival.p_holm is None for rival in rivals):
+        return f"{highest}, but its lead cannot be tested."
+    if verdict.not_separated:
+        over = f" over {listing(verdict.not_separated)}" if verdict.beats else ""
+        return f"{highest}, but its lead{over} could be chance."
+    return f"{highest}, and beats the reference, {summary.reference}, by more than chance would explain."
+
+
+def _lead(gap: Comparison, corrected: bool) -> str:
+    evidence = []
+    if gap.ci:
+        evidence.append(f"95% interval {decimal(gap.ci[0], 1, 100)} to {decimal(gap.ci[1], 1, 100)}")
+    if gap.p_holm is not None:
+        p = probability(gap.p_holm)
+        evidence.append(f"p {p if p[0] == '<' else f'= {p}'}{' after Holm’s correction' * corrected}")
+    digits = 1 if (gap.difference or 0) >= 0.001 else 2
+    lead = f"It leads {gap.b} by {decimal(gap.difference, digits, 100)} points"
+    return f"{lead} ({'; '.join(evidence)})." if evidence else f"{lead}."
