@@ -50,7 +50,7 @@ def discrimination(scans: ScoredScans, probability: np.ndarray, positive: int) -
     position, size = scans.cell * 2 + is_positive, len(scans.cells.run) * 2
     sums, counts = (np.bincount(position, weights, size).reshape(-1, 2) for weights in (placements, None))
     sides = score(scans.cells, sums, counts)
-    auc = replace(sides, residuals=2 * sides.residuals)
+    auc = replace(sides, influence=2 * sides.influence)
     if np.isnan(auc.mean):
         return auc, None
     return auc, Roc(np.append(0, FALSE_POSITIVE_RATES), np.append(0, scans.cells.weights @ curves))

@@ -39,6 +39,12 @@ class Cells:
         return self.fold_of_run if len(self.folds) > 1 else np.arange(len(self.runs))
 
     @cached_property
+    def tests_of_patient(self) -> np.ndarray:
+        """(patients,) how many trainings were scored on each."""
+        pairs = pd.unique(self.patient * len(self.trainings) + self.training_of_run[self.run])
+        return np.bincount(pairs // len(self.trainings), minlength=self.patients)
+
+    @cached_property
     def weights(self) -> np.ndarray:
         """Each run's share in the mean. Folds count equally, however many repeats they have."""
         return 1 / (np.bincount(self.fold_of_run)[self.fold_of_run] * len(self.folds))

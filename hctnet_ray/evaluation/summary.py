@@ -21,8 +21,8 @@ from hctnet_ray.evaluation.uncertainty import ALPHA, Interval, Score, difference
 
 FORMAT = 1
 METHOD = (
-    "Intervals and p-values come from a t statistic whose variance is clustered both by patient and by "
-    "training, with Satterthwaite's degrees of freedom. The verdict applies Holm's correction."
+    "Intervals and p-values come from a t statistic whose variance joins a jackknife over patients and the "
+    "spread between trainings, with Satterthwaite's degrees of freedom. The verdict uses Holm's correction."
 )
 NEGATIVE_NAMES = {"normal", "healthy", "control", "negative", "no", "false", "0"}
 
@@ -139,21 +139,18 @@ def summarise(
     lost = {int(fold) for runs in failed.values() for fold, _ in runs}
     folds = tuple(sorted(lost.union(*map(_folds, predictions.values()))))
 
-    def measure(table: pd.DataFrame, label: str) -> tuple[Scores, dict[str, Score], Cells | None]:
+    def measure(table: pd.DataFrame, label: str) -> tuple[Scores, dict[str, Score]]:
         scans = encode(table, classes, patients) if len(table) else None
         scores = describe(
             scans, classes, positive, folds, [(int(f), int(r)) for f, r in failed.get(label, ())]
         )
-        if scans is None or scans.cells.folds != folds:
-            return scores, {}, None
-        return scores, overall_scores(scans), scans.cells
+        return scores, overall_scores(scans) if scans and scans.cells.folds == folds else {}
 
-    methods, overall, designs, noise = {}, {}, [], {}
+    methods, overall, noise = {}, {}, {}
     for label, table in predictions.items():
-        methods[label], overall[label], cells = measure(table, label)
-        designs += [cells] if cells else []
+        methods[label], overall[label] = measure(table, label)
         if levels := sorted(noisy.get(label, {}), reverse=True):
-            measured = [measure(noisy[label][psnr], label)[:2] for psnr in levels]
+            measured = [measure(noisy[label][psnr], label) for psnr in levels]
             family = [("noisy", "clean", degraded, overall[label]) for _, degraded in measured]
             tests = {metric: _compare(family, metric) for metric in OVERALL}
             noise[label] = [
@@ -162,7 +159,8 @@ def summarise(
             ]
     family = [(a, b, overall[a], overall[b]) for a, b in pairs]
     comparisons = [comparison for metric in OVERALL for comparison in _compare(family, metric)]
-    verdict = _verdict(methods, comparisons, settings.metric, _scope(designs))
+    scope = _scope([scores["oa"].cells for scores in overall.values() if scores])
+    verdict = _verdict(methods, comparisons, settings.metric, scope)
     return Summary(
         tuple(classes),
         positive,
@@ -222,8 +220,8 @@ def _compare(
         if first and second and np.isfinite(first[metric].mean + second[metric].mean):
             a, b = first[metric], second[metric]
             gap = difference(a, b)
-            shared = [value - b.trainings[key] for key, value in a.trainings.items() if key in b.trainings]
-            paper = defined(paired_t(shared)[1])
+            paired = a.cells.trainings == b.cells.trainings
+            paper = defined(paired_t(a.trainings - b.trainings)[1]) if paired else None
             comparison = replace(comparison, difference=gap.value, ci=gap.interval, p=gap.p, p_paired_t=paper)
         comparisons.append(comparison)
     adjusted = holm([np.nan if comparison.p is None else comparison.p for comparison in comparisons])

@@ -1,11 +1,11 @@
 """Intervals and tests that allow for both the sampling of patients and the variation between trainings.
 
-A score is a mean over runs of fractions of counts. Its error splits into one residual for each training
-and patient. Patients and trainings are then two crossed sets of clusters: the variance is that of the
-patients' totals, plus whatever the trainings' totals vary beyond what their test patients explain.
-docs/statistics.md has the formulas, and benchmarks/verdict.py measures the error rates.
+A score is a mean over runs of fractions of counts. A jackknife over patients gives one variance, and the
+spread of the trainings gives another. They are added, less what both contain. docs/statistics.md has the
+formulas, and benchmarks/verdict.py measures the error rates.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,7 +15,10 @@ from hctnet_ray.evaluation.metrics import divide
 from hctnet_ray.evaluation.scans import Cells
 
 ALPHA = 0.05
-ROUNDING = 1e-12  # smaller differences and errors come from floating point alone
+ROUNDING = 1e-9  # smaller differences and errors come from floating point alone
+# Folds covary when one's test patients train another. No estimate of that is unbiased; in simulation it
+# adds about this much relative variance, divided by the number of patients outside a fold's test set.
+FOLD_COVARIANCE = 3
 
 Interval = tuple[float, float]
 
@@ -24,11 +27,20 @@ Interval = tuple[float, float]
 class Score:
     """A metric in each run, and where its error comes from. NaN if any run leaves it undefined."""
 
-    mean: float
+    cells: Cells
     runs: np.ndarray  # (runs,)
-    trainings: dict[int, float]  # by fold or, in a single hold-out, by repeat
-    residuals: np.ndarray  # (trainings, patients)
+    pooled: float  # from the summed counts of all runs
+    influence: np.ndarray  # (patients,) how far the mean falls when a patient is left out
     shares: np.ndarray  # (patients,) weights in the mean, which add up to 1
+
+    @property
+    def trainings(self) -> np.ndarray:
+        """The value of each of `cells.trainings`."""
+        return np.bincount(self.cells.training_of_run, self.runs) / np.bincount(self.cells.training_of_run)
+
+    @property
+    def mean(self) -> float:
+        return float(self.trainings.mean())
 
 
 @dataclass(frozen=True)
@@ -41,53 +53,39 @@ class Difference:
 def score(cells: Cells, numerators: np.ndarray, denominators: np.ndarray) -> Score:
     """The mean over terms and runs of fractions, from their (cells, terms) parts."""
     starts = np.searchsorted(cells.run, np.arange(len(cells.runs)))
-    totals = np.add.reduceat(denominators, starts)
-    fractions = divide(np.add.reduceat(numerators, starts), totals)
-    centres = cells.weights @ fractions
-    scales = divide(cells.weights[:, None], totals)
-    position = cells.training_of_run[cells.run] * cells.patients + cells.patient
-    residuals, shares = np.zeros(len(position)), np.zeros(cells.patients)
-    for term, centre in enumerate(centres):
+    counts, totals = np.add.reduceat(numerators, starts), np.add.reduceat(denominators, starts)
+    fractions, scales = divide(counts, totals), divide(cells.weights[:, None], totals)
+    influence, shares = np.zeros(cells.patients), np.zeros(cells.patients)
+    # Patients are measured against the mean of all runs, since a fold may hold a single one of a class.
+    for term, centre in enumerate(cells.weights @ fractions):
         scale = scales[:, term][cells.run]
-        share = np.bincount(cells.patient, denominators[:, term] * scale, cells.patients)
-        # Centred on the mean of all runs, since a fold may hold a single patient of a class. A patient
-        # pulls that mean towards itself by its share, which the square root makes up for.
-        leverage = np.sqrt(np.maximum(1 - share, ROUNDING))[cells.patient]
-        residuals += (numerators[:, term] - centre * denominators[:, term]) * scale / leverage
+        credit, share = (
+            np.bincount(cells.patient, part[:, term] * scale, cells.patients)
+            for part in (numerators, denominators)
+        )
+        alone = share > 1 - ROUNDING  # without a class's only patient, nothing is known of it: say a half
+        influence += np.where(alone, centre - 0.5, (credit - centre * share) / np.where(alone, 1, 1 - share))
         shares += share
-    terms, count, runs = len(centres), len(cells.trainings), fractions.mean(1)
-    trainings = np.bincount(cells.training_of_run, runs) / np.bincount(cells.training_of_run)
-    return Score(
-        float(trainings.mean()),
-        runs,
-        dict(zip(cells.trainings, trainings.tolist(), strict=True)),
-        np.bincount(position, residuals / terms, count * cells.patients).reshape(count, -1),
-        shares / terms,
-    )
+    terms, pooled = totals.shape[1], divide(counts.sum(0), totals.sum(0)).mean()
+    return Score(cells, fractions.mean(1), float(pooled), influence / terms, shares / terms)
 
 
-def average(scores: list[Score]) -> Score:
+def average(scores: Sequence[Score]) -> Score:
     """The mean of several scores of the same runs."""
-    trainings = np.mean([_values(score) for score in scores], 0)
-    return Score(
-        float(trainings.mean()),
-        np.mean([score.runs for score in scores], 0),
-        dict(zip(scores[0].trainings, trainings.tolist(), strict=True)),
-        np.mean([score.residuals for score in scores], 0),
-        np.mean([score.shares for score in scores], 0),
-    )
+    parts = zip(*((each.runs, each.pooled, each.influence, each.shares) for each in scores), strict=True)
+    return Score(scores[0].cells, *(np.mean(part, 0) for part in parts))
 
 
 def interval(score: Score) -> Interval:
     """The 95% interval of a score between 0 and 1."""
-    mean = score.mean
-    error, freedom = _standard_error([(_values(score), score.residuals)], score.shares)
-    unseen = _unseen(score.shares)
+    mean, unseen = score.mean, _unseen(score.shares)
     low, high = mean * (1 - unseen), mean + (1 - mean) * unseen
-    if error > ROUNDING and 0 < mean < 1:
-        reach = special.stdtrit(freedom, 1 - ALPHA / 2) * error / (mean * (1 - mean))
-        low = min(low, special.expit(special.logit(mean) - reach))
-        high = max(high, special.expit(special.logit(mean) + reach))
+    errors = _standard_errors(score.cells, score.influence, score.shares, [score.trainings])
+    if errors and 0 < mean < 1:
+        reach = _reach(errors) / (mean * (1 - mean))
+        # A mean of small folds' precisions runs low. The pooled one does not, so both are covered.
+        low = min(low, special.expit(special.logit(min(mean, score.pooled)) - reach))
+        high = max(high, special.expit(special.logit(max(mean, score.pooled)) + reach))
     return float(low), float(high)
 
 
@@ -95,37 +93,55 @@ def difference(a: Score, b: Score) -> Difference:
     """`a` minus `b`, with its 95% interval and two-sided p. Both were scored on the same folds."""
     value = a.mean - b.mean if abs(a.mean - b.mean) > ROUNDING else 0.0
     shares = (a.shares + b.shares) / 2
-    if a.trainings.keys() == b.trainings.keys():
-        parts = [(_values(a) - _values(b), a.residuals - b.residuals)]
-    else:  # one hold-out with different seeds, which cannot be paired
-        parts = [(_values(a), a.residuals), (-_values(b), -b.residuals)]
-    error, freedom = _standard_error(parts, shares)
-    if error > ROUNDING:
-        reach = special.stdtrit(freedom, 1 - ALPHA / 2) * error
-        p = 2 * special.stdtr(freedom, -abs(value) / error)
+    paired = a.cells.trainings == b.cells.trainings  # one hold-out can have other seeds for each entry
+    trainings = [a.trainings - b.trainings] if paired else [a.trainings, b.trainings]
+    if errors := _standard_errors(a.cells, a.influence - b.influence, shares, trainings):
+        p = max(2 * special.stdtr(freedom, -abs(value) / error) for error, freedom in errors)
+        reach = _reach(errors)
+    elif value:  # every patient shows the same gap, which leaves the sign test
+        p = min(2 * 0.5 ** _effective(shares), 1)
+        reach = abs(value) * special.ndtri(ALPHA / 2) / min(special.ndtri(p / 2), -ROUNDING)
     else:
-        reach = _unseen(shares) * (1 + abs(value))
-        p = 2 * 0.5 ** (1 / (shares @ shares)) if value else 1.0
-    return Difference(value, (float(max(value - reach, -1)), float(min(value + reach, 1))), float(min(p, 1)))
+        p, reach = 1, _unseen(shares)
+    return Difference(value, (float(max(value - reach, -1)), float(min(value + reach, 1))), float(p))
 
 
-def _values(score: Score) -> np.ndarray:
-    return np.array(list(score.trainings.values()))
+def _standard_errors(
+    cells: Cells, influence: np.ndarray, shares: np.ndarray, trainings: Sequence[np.ndarray]
+) -> list[tuple[float, float]]:
+    """Standard errors with their degrees of freedom: from patients alone, and with trainings added.
+
+    The second can be the smaller by luck when there are few folds, so the more cautious one decides.
+    """
+    count, tests = len(cells.trainings), cells.tests_of_patient
+    untested = np.where(tests > 0, 1 - tests / count, 0)
+    # The part of a patient's variance that shows in the spread of trainings: all of it if the patient
+    # is tested once, none if by every training.
+    shown = untested * count / np.maximum(tests * (count - 1), 1)
+    rotating = np.count_nonzero(untested) / np.count_nonzero(tests)
+    inflation = 1 + FOLD_COVARIANCE * rotating / untested.sum() if rotating else 1
+    patient_freedom = max(_effective(shares) - 1, 1)
+    spreads = [(values.var(ddof=1) / len(values), len(values) - 1) for values in trainings if len(values) > 1]
+    errors = []
+    for parts in (
+        [(influence @ influence, patient_freedom)],
+        [(influence**2 @ (1 - shown), patient_freedom), *spreads],
+    ):
+        if (variance := sum(part for part, _ in parts)) > ROUNDING**2:
+            satterthwaite = variance**2 / sum(part**2 / freedom for part, freedom in parts)
+            errors.append(((inflation * variance) ** 0.5, satterthwaite))
+    return errors
+
+
+def _reach(errors: Sequence[tuple[float, float]]) -> float:
+    return max(special.stdtrit(freedom, 1 - ALPHA / 2) * error for error, freedom in errors)
+
+
+def _effective(shares: np.ndarray) -> float:
+    """Kish's number of equally weighted patients that would be worth as much."""
+    return float(1 / (shares @ shares))
 
 
 def _unseen(shares: np.ndarray) -> float:
-    return float(1 - (ALPHA / 2) ** (shares @ shares))
-
-
-def _standard_error(parts: list[tuple[np.ndarray, np.ndarray]], shares: np.ndarray) -> tuple[float, float]:
-    totals = sum(residuals.sum(0) for _, residuals in parts)
-    variance = float(np.square(totals).sum())
-    noise = variance**2 / max(1 / (shares @ shares) - 1, 1)
-    for values, residuals in parts:
-        if (count := len(values)) > 1:
-            between = values.var(ddof=1) / count
-            explained = count * residuals.var(0, ddof=1).sum()
-            if between > explained:
-                variance += between - explained
-                noise += (between - explained) ** 2 / (count - 1)
-    return variance**0.5, max(variance**2 / noise, 1) if noise else 1.0
+    """The share of the population that a sample this small may have missed: Clopper–Pearson for none."""
+    return 1 - (ALPHA / 2) ** (1 / _effective(shares))
