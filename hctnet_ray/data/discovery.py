@@ -11,7 +11,7 @@ from hctnet_ray.data import metadata
 from hctnet_ray.data.columns import one_spelling, some, value_key
 from hctnet_ray.data.dataset import SYNTHETIC_MARK, Dataset
 from hctnet_ray.data.folders import list_files, without_second_copy
-from hctnet_ray.data.layouts import SUBSETS, read_layout, renamed_classes
+from hctnet_ray.data.layouts import SUBSETS, has_class_folders, read_layout, renamed_classes
 from hctnet_ray.data.patients import search_ids, tell_patients
 from hctnet_ray.data.scans import SUFFIXES, read_header
 from hctnet_ray.errors import InputError
@@ -62,6 +62,12 @@ def find_dataset(
         scans = metadata.join(scans, side, side_path, notes)
     if "label" not in scans:
         scans, layout = _label_by_folder(scans, layout, labelled, notes)
+    elif has_class_folders(scans["label"], layout):
+        differ = (layout["top"] != "") & (layout["top"].str.lower() != scans["label"].str.lower())
+        if differ.any():
+            notes.append(
+                f"Scans whose folder is not their class in the table, which decides: {differ.sum():,}."
+            )
     if labelled and (unlabelled := scans["label"] == "").any():
         raise InputError(
             f"There is no label for {unlabelled.sum():,} of {len(scans):,} scans, such as "
@@ -182,7 +188,7 @@ def _label_by_folder(
         notes.append(f"Pictures left out, as they lie outside the class folders: {strays.sum()}.")
         scans = scans[~strays]
         layout = read_layout(scans["file"])
-    if not labelled and layout["label"].nunique() == 1 and (layout["named"] == "").all():
+    if not labelled and layout["label"][~strays].nunique() == 1 and (layout["named"] == "").all():
         return scans.assign(label=""), layout  # a lone folder is seldom a class
     if renamed := renamed_classes(scans["file"], layout["label"]):
         notes.append(f"Scans whose name states another class than their folder, which decides: {renamed:,}.")

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from pathlib import Path
 
+from hctnet_ray.data.columns import column_key
 from hctnet_ray.data.layouts import SUBSETS
 from hctnet_ray.data.scans import SUFFIXES
 from hctnet_ray.errors import InputError
@@ -78,14 +79,10 @@ def list_files(root: Path, notes: list[str]) -> list[str]:
 
 def without_second_copy(root: Path, files: list[str], notes: list[str]) -> list[str]:
     """Leave out a folder that repeats the rest, as archives that hold a data set twice have."""
-    wrapper = _common_folder(files)
-    branches: dict[str, list[str]] = {}
-    for file in files:
-        top, slash, _ = file[len(wrapper) :].partition("/")
-        if slash:
-            branches.setdefault(top, []).append(file)
-    if len(branches) < 2:
-        return files
+    wrapper, branches = "", _branches(files, "")
+    while len(branches) == 1:
+        wrapper += f"{next(iter(branches))}/"
+        branches = _branches(next(iter(branches.values())), wrapper)
     prefixes = {top: _common_folder(branch) for top, branch in branches.items()}
     known = set(files)
     # The smaller, then the deeper, is the copy.
@@ -93,7 +90,13 @@ def without_second_copy(root: Path, files: list[str], notes: list[str]) -> list[
         if top.strip().lower() in SUBSETS:  # test scans that repeat training scans are for the audit to find
             continue
         branch, cut = branches[top], len(prefixes[top])
-        beside = [prefix for other, prefix in prefixes.items() if other != top] if len(branches) == 2 else []
+        # Two classes may have the same names below them, so a copy beside the data needs a sign of its own.
+        beside = [
+            prefix
+            for other, prefix in (prefixes.items() if len(branches) == 2 else ())
+            if other != top
+            and (column_key(top).startswith(column_key(other)) or branch[0][cut:].count("/") > 1)
+        ]
         for original in (wrapper, *beside):
             if all("/" in file[cut:] and original + file[cut:] in known for file in branch) and _alike(
                 root, {file: original + file[cut:] for file in branch}
@@ -102,6 +105,16 @@ def without_second_copy(root: Path, files: list[str], notes: list[str]) -> list[
                 copy = f"{wrapper}{top}/"
                 return without_second_copy(root, [f for f in files if not f.startswith(copy)], notes)
     return files
+
+
+def _branches(files: list[str], folder: str) -> dict[str, list[str]]:
+    """The files under each subfolder of `folder`."""
+    branches: dict[str, list[str]] = {}
+    for file in files:
+        top, slash, _ = file[len(folder) :].partition("/")
+        if slash:
+            branches.setdefault(top, []).append(file)
+    return branches
 
 
 def _common_folder(files: list[str]) -> str:

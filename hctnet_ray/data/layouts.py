@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 import pandas as pd
 
@@ -12,7 +13,7 @@ SUBSETS = {
     **dict.fromkeys(("val", "valid", "validation"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_OCT2017_CLASSES = ("cnv", "dme", "drusen", "normal")
+KNOWN_CLASSES = ("amd", "cnv", "dme", "drusen", "glaucoma", "healthy", "normal")
 # What may follow the index is what file managers add to a copy.
 _OCT2017_NAME = r"(?is)^(?:.*/)?(CNV|DME|DRUSEN|NORMAL)-(\d+)-\d+(?: ?\(\d+\)| [^/]*)?\.\w+\s*$"
 _SRINIVASAN_FOLDER = re.compile(r"(AMD|DME|NORMAL)\d+", re.IGNORECASE)
@@ -28,8 +29,8 @@ def read_layout(files: pd.Series) -> pd.DataFrame:
     paths = [[part.strip() or part for part in folder.split("/") if part] for folder in folders.tolist()]
     subsets = [next(filter(None, (SUBSETS.get(part.lower()) for part in path[::-1])), "") for path in paths]
     paths = [[part for part in path if part.lower() not in SUBSETS] for path in paths]
-    depth = _wrappers(paths)
-    tops, belows = ([path[at] if len(path) > at else "" for path in paths] for at in (depth, depth + 1))
+    paths = _unwrapped(paths)
+    tops, belows = ([path[at] if len(path) > at else "" for path in paths] for at in (0, 1))
 
     def spread(values: Sequence[str]) -> pd.Series:
         return pd.Series(values, dtype=str).take(codes).set_axis(files.index)
@@ -40,13 +41,15 @@ def read_layout(files: pd.Series) -> pd.DataFrame:
     is_oct2017 = files.str.match(_OCT2017_NAME)
     named = files.str.replace(_OCT2017_NAME, r"\2", regex=True).where(is_oct2017, "")
     label = layout["top"]
-    if is_oct2017.all():
-        classes = [next((p for p in path if p.lower() in _OCT2017_CLASSES), "") for path in paths]
-        if all(classes):
-            label = spread(classes)
-        elif len(set(tops)) == 1:
-            label = files.str.replace(_OCT2017_NAME, r"\1", regex=True)
+    if is_oct2017.all() and len(set(tops)) == 1 and tops[0].lower() not in KNOWN_CLASSES:
+        label = files.str.replace(_OCT2017_NAME, r"\1", regex=True)
     return layout.assign(label=label, named=named)
+
+
+def has_class_folders(labels: pd.Series, layout: pd.DataFrame) -> bool:
+    """Whether the first folders are classes, given labels that may have come from a table."""
+    classes = {"", *KNOWN_CLASSES, *map(value_key, labels.unique())}
+    return all(value_key(top) in classes for top in layout["top"].unique())
 
 
 def renamed_classes(files: pd.Series, labels: pd.Series) -> int:
@@ -55,21 +58,17 @@ def renamed_classes(files: pd.Series, labels: pd.Series) -> int:
     return int(((stated != files) & (stated.str.lower() != labels.str.lower())).sum())
 
 
-def _wrappers(paths: list[list[str]]) -> int:
-    """How many folders lie above the classes. The last folder of all is a class, not a wrapper."""
-    depth = 0
-    while (
-        len({value_key(path[depth]) for path in paths if len(path) > depth}) == 1
-        and any(len(path) > depth + 1 for path in paths)
-        and not _holds_one_class(paths, depth)
-    ):
-        depth += 1
-    return depth
-
-
-def _holds_one_class(paths: list[list[str]], depth: int) -> bool:
-    """Whether the only folder at this depth is a known class, so that those below it are patients."""
-    name = next(path[depth] for path in paths if len(path) > depth)
-    return name.lower() in (*_OCT2017_CLASSES, "amd") and not any(
-        path[depth + 1].lower() in _OCT2017_CLASSES for path in paths if len(path) > depth + 1
-    )
+def _unwrapped(paths: list[list[str]]) -> list[list[str]]:
+    """The paths from the class down."""
+    while len(tops := {value_key(path[0]) for path in paths if path}) == 1:
+        belows = {path[1].lower() for path in paths if len(path) > 1}
+        # The last folder of all is a class, and so is a known class that holds no other.
+        if not belows or (tops.issubset(KNOWN_CLASSES) and belows.isdisjoint(KNOWN_CLASSES)):
+            break
+        paths = [path[1:] for path in paths]
+    # One known class under several folders, such as sites, shows that those are no classes.
+    inner = [list(dropwhile(lambda part: part.lower() not in KNOWN_CLASSES, path)) for path in paths]
+    pairs = {(path[0], rest[0].lower()) for path, rest in zip(paths, inner, strict=True) if rest}
+    if sum(map(bool, inner)) == sum(map(bool, paths)) and len({name for _, name in pairs}) < len(pairs):
+        return inner
+    return paths

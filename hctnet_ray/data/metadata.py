@@ -29,7 +29,9 @@ def read_annotations(path: Path, required: list[str], settings: DataSettings, al
     table = read_table(path, required + mapped, _KNOWN, settings.columns)
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each scan.")
-    table = table.rename(columns={name: f"table_{name}" for name in _RESERVED})
+    table = table.rename(
+        columns={name: f"table_{name.lower()}" for name in table if name.lower() in _RESERVED}
+    )
     for name in table.columns.intersection(_KNOWN):
         blank = _EXCEL_ERRORS + (_NO_VALUE if name in ("age", "sex", *MASKS) else ())
         table[name] = table[name].mask(table[name].isin(blank), "")
@@ -111,25 +113,30 @@ def join(scans: pd.DataFrame, table: pd.DataFrame, path: Path, notes: list[str])
 
 
 def listed_folders(files: pd.Series, patients: pd.Series) -> pd.Series:
-    """For each file, the one folder on its path, or its own stem, that a table lists as a patient; or ""."""
+    """Each file's patient, or "", from the level of folders that has most of a table's ids.
+
+    One level serves all files, so that visit 2 of an unlisted patient is not taken for patient 2.
+    """
     listed = {value_key(patient): patient for patient in patients.tolist()}
-
-    def owner(file: str) -> str:
-        *folders, stem = (listed.get(value_key(part)) for part in posixpath.splitext(file)[0].split("/"))
-        owners = set(filter(None, folders)) or ({stem} if stem and not any(folders) else set())
-        return owners.pop() if len(owners) == 1 else ""
-
-    return pd.Series([owner(file) for file in files.tolist()], files.index, dtype=str)
+    paths = [posixpath.splitext(file)[0].split("/") for file in files.tolist()]
+    depth = max(map(len, paths)) - 1
+    levels = [[path[at] if at < len(path) - 1 else "" for path in paths] for at in range(depth)]
+    if len(set(stems := [path[-1] for path in paths])) == len(paths):  # a file for each patient
+        levels.append(stems)
+    owners = ([listed.get(value_key(name), "") for name in level] for level in levels)
+    best = max(owners, key=lambda found: len(set(found) - {""}), default=[""] * len(paths))
+    return pd.Series(best, files.index, dtype=str)
 
 
 def read_goals(root: Path, files: list[str], notes: list[str]) -> pd.DataFrame | None:
     """`image`, `mask` and `label`, if the files lie as in GOALS: `Image/`, `Layer_Masks/`, `*_GC_GT.xlsx`."""
-    homes = {file[: file.rfind("/") + 1].removesuffix("Image/") for file in files if "Image/" in file}
+    folders = {file[: file.rfind("/") + 1] for file in files}
+    homes = sorted(folder.removesuffix("Image/") for folder in folders if f"/{folder}".endswith("/Image/"))
+    truths = {home: sorted((root / home).glob("[!.~]*GC_GT.xlsx")) for home in homes}
+    if not any(truths[home] or f"{home}Layer_Masks/" in folders for home in homes):
+        return None
     parts = []
-    for home in sorted(home for home in homes if not home or home.endswith("/")):
-        sheets = sorted((root / home).glob("[!.~]*GC_GT.xlsx"))
-        if not sheets and not (root / home / "Layer_Masks").is_dir():
-            continue
+    for home, sheets in truths.items():
         images, masks = (
             pd.Series([file for file in files if file.startswith(f"{home}{folder}/")], dtype=str)
             for folder in ("Image", "Layer_Masks")
@@ -141,8 +148,6 @@ def read_goals(root: Path, files: list[str], notes: list[str]) -> pd.DataFrame |
             truth["label"] = truth["label"].replace({"0": "normal", "1": "glaucoma"})
             part = join(part, truth[["image", "label"]], sheet, notes)
         parts.append(part)
-    if not parts:
-        return None
     notes.append("The folder has the GOALS layout: GC_Label 1 is the class glaucoma, and 0 is normal.")
     return pd.concat(parts, ignore_index=True)
 

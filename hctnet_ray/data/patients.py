@@ -6,6 +6,7 @@ import pandas as pd
 
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.columns import one_spelling, some
+from hctnet_ray.data.layouts import KNOWN_CLASSES, has_class_folders
 from hctnet_ray.errors import InputError
 
 # Folders that sort a class's scans by something other than the patient.
@@ -13,13 +14,13 @@ _NO_PATIENT = (
     r"(?i)^(?:o[dsu]|[lr]e?|(?:left|right)(?:[ _-]?eyes?)?|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|"
     r"originals?|augmented|(?:pre)?processed|cropped|resized|masks?|old|new|extra|misc|jpe?gs?|pngs?|tiffs?|"
     r"macula|dis[ck]|onh|mild|moderate|severe|early|late|wet|dry|baseline|follow[ _-]?up|"
-    r"spectralis|heidelberg|cirrus|zeiss|topcon|"
+    rf"spectralis|heidelberg|cirrus|zeiss|topcon|{'|'.join(KNOWN_CLASSES)}|"
     r"(?:visit|batch|part|fold|set|week|month|year|day|session|export)[ _-]?\d*|"
     r"(?:19|20)\d\d[-_.]\d\d(?:[-_.]\d\d)?|\d\d[-_.]\d\d[-_.](?:19|20)\d\d)$"
 )
 
 _HOW = """Scans of one patient must stay on one side of every split, so say who is who, in one of these ways:
-  - folders: CLASS/PATIENT/scan.png
+  - folders: CLASS/PATIENT/scan.png (if you have that already: --set data.patient=folder)
   - a table with the columns image and patient: --set data.table=patients.csv
     (if its patient column has another name: --set data.columns.patient=NAME)
   - a pattern that finds the id in each path: --set 'data.patient_pattern=(P\\d+)_'
@@ -68,7 +69,7 @@ def tell_patients(
 def _sources(scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings) -> dict[str, pd.Series]:
     if settings.trust == "headers":
         return {"the headers": scans["header"]}
-    in_classes = (one_spelling(scans["label"]).str.lower() == one_spelling(layout["top"]).str.lower()).all()
+    in_classes = has_class_folders(scans["label"], layout)
     folders = layout["below" if in_classes else "top"]
     if settings.patient == "folder":
         return {"the folders": folders}

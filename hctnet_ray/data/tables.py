@@ -115,16 +115,21 @@ def read_table(
         if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
             raise InputError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV UTF-8.")
         is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
-        names, body = _read_workbook(request) if is_workbook else _read_text(request)
+        header, body = _read_workbook(request) if is_workbook else _read_text(request)
     except UnicodeError:
         raise InputError(
             f"{path} is not Unicode text, and its encoding cannot be told. Save it as CSV UTF-8 or xlsx."
         ) from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
+    names = request.names(header)
     table = pa.table({name: _tidy(column) for name, column in zip(names, body.columns, strict=True) if name})
     filled = reduce(pc.or_, (pc.not_equal(column, "") for column in table.columns))
-    return (table if pc.all(filled).as_py() else table.filter(filled)).to_pandas()
+    # Files that were joined end to end repeat their header.
+    titles = [cell for name, cell in zip(names, header.cells, strict=True) if name]
+    unlike = reduce(pc.or_, (pc.not_equal(*pair) for pair in zip(table.columns, titles, strict=True)))
+    kept = pc.and_(filled, unlike)
+    return (table if pc.all(kept).as_py() else table.filter(kept)).to_pandas()
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -163,7 +168,7 @@ def _limit(path: Path, amount: int, limit: int, unit: str) -> None:
         )
 
 
-def _read_text(request: _Request) -> tuple[list[str], pa.Table]:
+def _read_text(request: _Request) -> tuple[_Header, pa.Table]:
     path = request.path
     with path.open("rb") as file:
         encoding = json.detect_encoding(file.read(4))  # from the byte-order mark, else UTF-8
@@ -189,7 +194,7 @@ def _read_text(request: _Request) -> tuple[list[str], pa.Table]:
         # Arrow is several times faster, but takes no rows of uneven length and overlooks an unclosed quote.
         places = [str(place) for place in range(len(names))]
         with suppress(pa.ArrowInvalid), pa.OSFile(str(path)) as source:
-            return names, pyarrow.csv.read_csv(
+            return header, pyarrow.csv.read_csv(
                 source,
                 pyarrow.csv.ReadOptions(
                     use_threads=False, skip_rows=header.row, column_names=places, encoding=encoding
@@ -197,7 +202,7 @@ def _read_text(request: _Request) -> tuple[list[str], pa.Table]:
                 pyarrow.csv.ParseOptions(delimiter=separator),
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
             )
-    return names, _collect(path, rows(separator, True), header)
+    return header, _collect(path, rows(separator, True), header)
 
 
 def _short(path: Path, line: str) -> str:
@@ -238,7 +243,7 @@ def _collect(path: Path, rows: Iterator[list[str]], header: _Header) -> pa.Table
     return pa.Table.from_batches(batches)
 
 
-def _read_workbook(request: _Request) -> tuple[list[str], pa.Table]:
+def _read_workbook(request: _Request) -> tuple[_Header, pa.Table]:
     import openpyxl
 
     path = request.path
@@ -260,7 +265,8 @@ def _read_workbook(request: _Request) -> tuple[list[str], pa.Table]:
                     "Join them, or hide all but one."
                 )
             sheet = max(fitting or sheets, key=lambda sheet: headers[sheet].rank)
-            return request.names(headers[sheet]), _collect(path, _sheet_rows(path, sheet), headers[sheet])
+            request.names(headers[sheet])  # a wrong header fails before a long read
+            return headers[sheet], _collect(path, _sheet_rows(path, sheet), headers[sheet])
     except (InputError, OSError):
         raise
     except Exception as error:  # a damaged workbook raises whatever its zip or XML reader does
