@@ -14,14 +14,8 @@ _ONE, _HALF = np.float32(1), np.float32(0.5)
 
 def resize(scan: np.ndarray, height: int, width: int) -> np.ndarray:
     """A (h, w) scan of grey levels 0 to 255 as (height, width) uint8."""
-    h, w = scan.shape
-    down, across = _taps(h, height), _taps(w, width)
-    per_row, per_column = len(down[0]) + 3, 1.4 * len(across[0]) + 3  # DALI's estimate of each pass's cost
-    if per_column * h * width + per_row * height * width <= per_row * height * w + per_column * height * width:
-        values = _resample(cv2.transpose(_resample(cv2.transpose(scan), *across)), *down)
-    else:
-        values = cv2.transpose(_resample(cv2.transpose(_resample(scan, *down)), *across))
-    return to_grey_levels(values)
+    turned = cv2.transpose(_resize_rows(scan, height))
+    return cv2.transpose(to_grey_levels(_resize_rows(turned, width)))
 
 
 def to_grey_levels(values: np.ndarray) -> np.ndarray:
@@ -29,7 +23,8 @@ def to_grey_levels(values: np.ndarray) -> np.ndarray:
     return cv2.convertScaleAbs(values)
 
 
-def _resample(scan: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _resize_rows(scan: np.ndarray, height: int) -> np.ndarray:
+    rows, weights = _taps(len(scan), height)
     total = scan[rows[0]] * weights[0]
     for row, weight in zip(rows[1:], weights[1:], strict=True):
         total += scan[row] * weight

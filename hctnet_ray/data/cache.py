@@ -1,0 +1,77 @@
+"""The private folder that holds what can be made again: stores, audits and feature tables."""
+
+import os
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from hctnet_ray.errors import InputError
+
+# The user may name a folder that holds other things, so only these are ever listed or cleared.
+KINDS = ("stores", "audits", "features")
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    kind: str
+    path: Path
+    bytes: int
+    written: datetime
+
+
+def cache_folder(configured: Path | None = None) -> Path:
+    """`configured`, else HCTNET_CACHE, else the user's cache folder."""
+    chosen = configured or os.environ.get("HCTNET_CACHE") or platformdirs.user_cache_path("hctnet")
+    return _private(Path(chosen).expanduser().absolute())
+
+
+def cache_section(cache: Path, kind: str) -> Path:
+    """The folder for one of KINDS. It is private even where the cache is a folder that others can read."""
+    return _private(cache / kind)
+
+
+def list_cache(cache: Path) -> list[CacheEntry]:
+    """The cache's files, largest first."""
+    entries = []
+    for kind in KINDS:
+        for path in (cache / kind).glob("*"):
+            if path.suffix in (".npy", ".parquet", ".json", ".partial") and _is_ours(path):
+                status = path.stat()
+                entries.append(
+                    CacheEntry(kind, path, status.st_size, datetime.fromtimestamp(status.st_mtime))
+                )
+    return sorted(entries, key=lambda entry: -entry.bytes)
+
+
+def clear_cache(cache: Path) -> list[CacheEntry]:
+    """Delete the cache's files, but for a store that is being built, and return them."""
+    cleared = []
+    for entry in list_cache(cache):
+        lock = entry.path.with_suffix(".lock")
+        try:
+            if lock.exists():
+                FileLock(lock, timeout=0).acquire().lock.release()
+        except Timeout:
+            continue
+        entry.path.unlink(missing_ok=True)
+        cleared.append(entry)
+    return cleared
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether the name holds a fingerprint."""
+    return re.search("[0-9a-f]{20}", path.name) is not None
+
+
+def _private(folder: Path) -> Path:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"The cache folder {folder} cannot be made ({error.strerror}). Set HCTNET_CACHE to another folder."
+        ) from None
+    return folder

@@ -1,0 +1,21 @@
+"""What a file says about its scans."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Header:
+    """Names and dates are never read, so they cannot reach an output."""
+
+    frames: int = 1
+    """B-scans in the file: none in a fundus photograph, a report or another program's XML."""
+    patient: str = ""
+    eye: str = ""
+    """OD, OS or unknown."""
+    parts: tuple[Path, ...] = ()
+    """The other files that belong to this one: an XML export's images, its localizer included."""
+
+
+def eye_from(laterality: str) -> str:
+    return {"R": "OD", "OD": "OD", "L": "OS", "OS": "OS"}.get(laterality.strip().upper(), "")

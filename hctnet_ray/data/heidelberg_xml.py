@@ -1,0 +1,64 @@
+"""Heidelberg's XML export: an XML file that lists images beside it, read as one file of many frames."""
+
+from pathlib import Path, PureWindowsPath
+from xml.etree import ElementTree
+
+import numpy as np
+
+from hctnet_ray.data.header import Header, eye_from
+from hctnet_ray.preprocessing.decode import Unreadable, check_limits, decode
+
+NAME = "Heidelberg XML"
+MAX_BYTES = 64 * 2**20
+_IMAGES = "BODY/Patient/Study/Series/Image"
+
+
+def read_header(path: Path) -> Header:
+    if (export := _parse(path)) is None:
+        return Header(frames=0)
+    patients = export.findall("BODY/Patient")
+    if len(patients) > 1:
+        raise Unreadable("lists several patients; export each on their own")
+    eyes = {eye_from(side.text or "") for side in export.iterfind("BODY/Patient/Study/Series/Laterality")}
+    return Header(
+        frames=len(_b_scans(export)),
+        patient=export.findtext("BODY/Patient/PatientID", "").strip(),
+        eye=eyes.pop() if len(eyes) == 1 else "",
+        parts=tuple(_files(path, export.findall(_IMAGES))),
+    )
+
+
+def read_frames(path: Path) -> list[np.ndarray]:
+    export = _parse(path)
+    files = [] if export is None else _files(path, _b_scans(export))
+    scans: list[np.ndarray] = []
+    for file in files:
+        try:
+            scans.append(decode(file))
+        except (OSError, Unreadable):
+            raise Unreadable(f"lists {file.name}, which is missing or damaged; export it again") from None
+        check_limits(len(files), *scans[-1].shape)
+    return scans
+
+
+def _parse(path: Path) -> ElementTree.Element | None:
+    """The export, or None for other XML. eyepy's reader fails on real exports, at their laterality."""
+    # Bytes that are not UTF-8 occur in names, which we do not read.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        start = file.read(4096)
+        if "<HEDX" not in start:
+            return None
+        if path.stat().st_size > MAX_BYTES:
+            raise Unreadable(f"is past the limit of {MAX_BYTES >> 20} MiB of XML; export fewer scans at once")
+        return ElementTree.fromstring(start + file.read())
+
+
+def _b_scans(export: ElementTree.Element) -> list[ElementTree.Element]:
+    return [image for image in export.iterfind(_IMAGES) if image.findtext("ImageType/Type") == "OCT"]
+
+
+def _files(path: Path, images: list[ElementTree.Element]) -> list[Path]:
+    """ExamURL is a path on the exporting Windows machine, where letter case does not count."""
+    beside = {file.name.lower(): file for file in path.parent.iterdir()}
+    names = [PureWindowsPath(image.findtext("ImageData/ExamURL", "").strip()).name for image in images]
+    return [beside.get(name.lower(), path.parent / name) for name in names]

@@ -1,0 +1,125 @@
+"""Reading a scan, whatever kind of file holds it."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from hctnet_ray.data import dicom, heidelberg_vol, heidelberg_xml
+from hctnet_ray.data.header import Header
+from hctnet_ray.errors import InputError
+from hctnet_ray.preprocessing.decode import Unreadable, decode_pages, open_image, pages
+
+_VENDORS = {".vol": heidelberg_vol, ".xml": heidelberg_xml, ".dcm": dicom, ".dicom": dicom}
+VENDOR_FORMATS = {suffix: reader.NAME for suffix, reader in _VENDORS.items()}
+_TIFF = (".tif", ".tiff")
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", *_TIFF, *_VENDORS})
+
+
+class UnreadableFile(InputError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {self.reason}."
+
+
+def read_scan(root: Path, image: str) -> np.ndarray:
+    """A dataset's scan as read-only (h, w) uint8."""
+    name, frame = split_frame(image)
+    with reading(name):
+        path = root / name
+        return pick(read_frames(path) if frame is None else _volume(path, stamp(path)), frame)
+
+
+def read_header(path: Path) -> Header:
+    """A damaged file counts as one scan, so that the audit reports it with all the others."""
+    suffix = path.suffix.lower()
+    if suffix not in _VENDORS and suffix not in _TIFF:
+        return Header()
+    try:
+        with reading(path.name):
+            _require_content(path)
+            if suffix in _VENDORS:
+                return _VENDORS[suffix].read_header(path)
+            with open_image(path) as image:
+                return Header(len(pages(image)))
+    except UnreadableFile:
+        return Header()
+
+
+def frames(path: Path) -> int:
+    return read_header(path).frames
+
+
+def read_frames(path: Path) -> list[np.ndarray]:
+    """Every scan in a file. Call it within `reading`."""
+    _require_content(path)
+    vendor = _VENDORS.get(path.suffix.lower())
+    scans = vendor.read_frames(path) if vendor else decode_pages(path)
+    for scan in scans:
+        scan.flags.writeable = False
+    return scans
+
+
+def pick(scans: list[np.ndarray], frame: int | None) -> np.ndarray:
+    if not scans:
+        raise Unreadable("holds no B-scan; leave it out")
+    if (frame is None and len(scans) > 1) or (frame or 0) >= len(scans):
+        raise Unreadable(f"holds {len(scans)} scans; name one by adding #0 to #{len(scans) - 1}")
+    return scans[frame or 0]
+
+
+def split_frame(image: str) -> tuple[str, int | None]:
+    """`eye.vol#3` as (`eye.vol`, 3). A file's name ends in its suffix, so it may hold a # of its own."""
+    name, mark, frame = image.rpartition("#")
+    return (name, int(frame)) if mark and frame.isdecimal() else (image, None)
+
+
+def digest(scan: np.ndarray) -> str:
+    """A name for the pixels, the same in every format that holds them exactly."""
+    content = hashlib.sha256(str(scan.shape).encode())
+    content.update(np.ascontiguousarray(scan).data)
+    return content.hexdigest()[:32]
+
+
+def stamp(path: str | Path) -> str:
+    """Changes when the file does. The change time catches an edit that restores the modification time."""
+    parts = read_header(Path(path)).parts if str(path).lower().endswith(".xml") else ()
+    return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in map(os.stat, (path, *parts)))
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn whatever a decoder raises into the file's name, the cause and the fix."""
+    try:
+        yield
+    except Unreadable as error:
+        raise UnreadableFile(name, str(error)) from None
+    except ImportError:
+        raise InputError(f"{name} needs the vendor extra: pip install 'hctnet-ray[vendor]'") from None
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders raise anything on damage, and may quote a header's personal fields
+        system = error.strerror if isinstance(error, OSError) else None
+        reason = f"cannot be opened ({system})" if system else "is damaged or truncated"
+        raise UnreadableFile(name, f"{reason}; export or copy it again") from None
+
+
+def _require_content(path: Path) -> None:
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would hang
+        raise Unreadable("is not a regular file; remove it")
+    if not status.st_size:
+        raise Unreadable("is empty; export or copy it again")
+
+
+@lru_cache(maxsize=2)
+def _volume(path: Path, stamp: str) -> list[np.ndarray]:
+    return read_frames(path)

@@ -1,0 +1,194 @@
+"""Every scan decoded once, into one memory-mapped array that all runs share."""
+
+import os
+import shutil
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from hctnet_ray import preprocessing
+from hctnet_ray.config.input import InputSettings
+from hctnet_ray.data import dali
+from hctnet_ray.data.cache import cache_section
+from hctnet_ray.data.cores import cores, on_all_cores
+from hctnet_ray.data.dataset import Dataset
+from hctnet_ray.data.noise import Noise
+from hctnet_ray.data.scans import digest, read_scan, reading, split_frame
+from hctnet_ray.errors import InputError
+from hctnet_ray.files import fingerprint, read_json, write_json
+
+FORMAT = 1
+_BATCH_PIXELS = 2**23  # decoded at once, for each core
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    """A .npy file with a row for each of the dataset's."""
+    key: str
+    """Names the content and its preprocessing."""
+    checksum: int
+    uncropped: tuple[int, ...] = ()
+    """Rows where no retina was found, so that the whole scan was used."""
+
+    def open(self) -> np.ndarray:
+        """The scans as a read-only (n, height, width) uint8 memory map."""
+        return np.load(self.path, mmap_mode="r")
+
+    def is_intact(self) -> bool:
+        """Whether the file at `path` is, to the last byte, the one that was built."""
+        try:
+            return _checksum(self.path) == self.checksum
+        except OSError:
+            return False
+
+
+@dataclass(frozen=True)
+class _Row:
+    image: str
+    digest: str
+    scan: np.ndarray | None = None
+    """From DALI, as is `resized`."""
+    resized: np.ndarray | None = None
+
+
+def store_key(
+    dataset: Dataset, settings: InputSettings, noise: Noise | None = None, gpu: bool = False
+) -> str:
+    how = (settings.height, settings.width, settings.crop, noise and (noise.sigma, noise.seed), gpu)
+    return fingerprint(FORMAT, preprocessing.REVISION, how, dataset.table["digest"].tolist())
+
+
+def build_store(
+    dataset: Dataset,
+    settings: InputSettings,
+    cache: Path,
+    *,
+    noise: Noise | None = None,
+    gpu: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> Store:
+    """An audited dataset's store: from the cache if it is there and whole, else built.
+
+    `progress` is given the number of scans just finished.
+    """
+    key = store_key(dataset, settings, noise, gpu)
+    path = cache_section(cache, "stores") / f"{key}.npy"
+    shape = (len(dataset), settings.height, settings.width)
+    report = progress or (lambda scans: None)
+    try:
+        with FileLock(path.with_suffix(".lock")):  # a second study waits, and then finds it built
+            if store := _stored(path, key):
+                report(len(dataset))
+                return store
+            return _write(path, key, shape, _inputs(dataset, settings, noise, gpu), report)
+    except OSError as error:
+        raise _cannot_write(path, shape, error.strerror or str(error)) from None
+
+
+def _stored(path: Path, key: str) -> Store | None:
+    try:
+        record = read_json(path.with_suffix(".json"))
+        store = Store(path, key, record["checksum"], tuple(record["uncropped"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return store if store.is_intact() else None
+
+
+def _write(
+    path: Path,
+    key: str,
+    shape: tuple[int, int, int],
+    inputs: Iterator[tuple[np.ndarray, bool]],
+    report: Callable[[int], None],
+) -> Store:
+    unfinished = path.with_suffix(".partial")  # one name, so that killed builds do not pile up
+    for stale in (path, unfinished):
+        stale.unlink(missing_ok=True)
+    if (free := shutil.disk_usage(path.parent).free) < np.prod(shape):
+        raise _cannot_write(path, shape, f"the disk is full, with {free / 1e6:,.0f} MB free")
+    uncropped = []
+    try:
+        # Plain writes report a full disk, where a memory map would end the process with SIGBUS.
+        with unfinished.open("wb") as file:
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": "|u1", "fortran_order": False, "shape": shape}
+            )
+            for row, (values, found) in enumerate(inputs):
+                file.write(values.tobytes())
+                if not found:
+                    uncropped.append(row)
+                report(1)
+            file.flush()
+            os.fsync(file.fileno())
+        store = Store(path, key, _checksum(unfinished), tuple(uncropped))
+        unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)
+    write_json(
+        path.with_suffix(".json"), {"format": FORMAT, "checksum": store.checksum, "uncropped": uncropped}
+    )
+    return store
+
+
+def _inputs(
+    dataset: Dataset, settings: InputSettings, noise: Noise | None, gpu: bool
+) -> Iterator[tuple[np.ndarray, bool]]:
+    def finish(row: _Row) -> tuple[np.ndarray, bool]:
+        scan, resized = row.scan, row.resized
+        # The digest proves that DALI saw what `read_scan` sees. A GPU's JPEG decoder rounds differently.
+        if scan is None or not (gpu or digest(scan) == row.digest):
+            scan, resized = read_scan(dataset.root, row.image), None
+            if digest(scan) != row.digest:
+                raise InputError(f"{row.image} changed while it was being read. Run the command again.")
+        if resized is not None:
+            return resized, True
+        scan = noise.add(scan, row.digest) if noise else scan
+        return preprocessing.prepare(scan, settings.height, settings.width, settings.crop)
+
+    size = (settings.height, settings.width) if settings.crop == "none" and not noise else None
+    for done in on_all_cores(lambda rows: list(map(finish, rows)), _decoded(dataset, size, gpu)):
+        yield from done
+
+
+def _decoded(dataset: Dataset, size: tuple[int, int] | None, gpu: bool) -> Iterator[list[_Row]]:
+    """The rows in small lots, with their pixels where DALI can read them."""
+    table = dataset.table
+    if gpu and not dali.installed():
+        raise InputError("Decoding on a GPU needs NVIDIA DALI. Install nvidia-dali-cuda120, or use the CPU.")
+    lot = max(1, min(16, _BATCH_PIXELS // int((table["height"] * table["width"]).max())))
+    batch = lot * cores()
+    decoder = dali.Decoder(batch, size, gpu) if dali.installed() else None
+    rows = list(map(_Row, table["image"].tolist(), table["digest"].tolist()))
+    for start in range(0, len(rows), batch):
+        part = rows[start : start + batch]
+        if decoder and (chosen := [i for i, row in enumerate(part) if _is_ordinary(dataset.root, row.image)]):
+            decoded = decoder([dataset.root / part[i].image for i in chosen])
+            for i, pixels in zip(chosen, decoded or (), strict=False):
+                part[i] = _Row(part[i].image, part[i].digest, *pixels)
+        yield from (part[i : i + lot] for i in range(0, len(part), lot))
+
+
+def _is_ordinary(root: Path, image: str) -> bool:
+    with reading(image):
+        return split_frame(image)[1] is None and dali.is_ordinary(root / image)
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 2**20), b""):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _cannot_write(path: Path, shape: tuple[int, ...], cause: str) -> InputError:
+    return InputError(
+        f"The decoded scans need {np.prod(shape) / 1e6:,.0f} MB in {path.parent}, and cannot be written: {cause}. "
+        "Make room, or set HCTNET_CACHE to another folder, and run the command again."
+    )

@@ -1,0 +1,126 @@
+"""An image file, or an array, as upright 8-bit grey."""
+
+from collections.abc import Sequence
+from os import PathLike
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP")
+MAX_PIXELS = 2**25
+MAX_FRAMES = 4096
+MAX_FILE_PIXELS = 2**30
+
+
+class Unreadable(ValueError):
+    """Why a file gives no scan, in words that follow its name."""
+
+
+def decode(source: str | PathLike[str] | np.ndarray) -> np.ndarray:
+    """The one scan in a JPEG, PNG, TIFF or BMP file, or in an array, as (h, w) uint8."""
+    if isinstance(source, np.ndarray):
+        return to_grey(source)
+    scans = decode_pages(source)
+    if len(scans) > 1:
+        raise Unreadable(f"holds {len(scans)} scans; choose one from decode_pages")
+    return scans[0]
+
+
+def decode_pages(path: str | PathLike[str]) -> list[np.ndarray]:
+    """Every scan in a file."""
+    with open_image(path) as image:
+        return to_levels([_page(image, page, path) for page in pages(image)])
+
+
+def open_image(path: str | PathLike[str]) -> Image.Image:
+    """Read the header only."""
+    try:
+        return Image.open(path, formats=FORMATS)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise Unreadable(f"has more than the limit of {MAX_PIXELS:,} pixels a scan; shrink it") from None
+    except UnidentifiedImageError:
+        raise Unreadable("is not a whole JPEG, PNG, TIFF or BMP image; export or copy it again") from None
+
+
+def pages(image: Image.Image) -> list[int]:
+    """The pages that are scans. Only TIFF has several: a JPEG's further pictures are previews."""
+    if image.format != "TIFF":
+        check_limits(1, image.height, image.width)
+        return [0]
+    found = []
+    for page in range(MAX_FRAMES + 1):
+        try:
+            image.seek(page)
+        except EOFError:
+            break
+        if page == 0 or not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:  # not a thumbnail
+            found.append(page)
+        check_limits(page + 1, image.height, image.width)
+    return found
+
+
+def check_limits(frames: int, height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise Unreadable(f"is {width}×{height}, past the limit of {MAX_PIXELS:,} pixels a scan; shrink it")
+    if frames > MAX_FRAMES:
+        raise Unreadable(f"has more than the limit of {MAX_FRAMES:,} frames a file; split it")
+    if frames * height * width > MAX_FILE_PIXELS:
+        raise Unreadable(f"has more than the limit of {MAX_FILE_PIXELS:,} pixels a file; split it")
+
+
+def to_grey(values: np.ndarray) -> np.ndarray:
+    """An (h, w) or (h, w, channels) array of any depth as (h, w) uint8."""
+    return to_levels([values])[0]
+
+
+def to_levels(frames: Sequence[np.ndarray], bits: int | None = None) -> list[np.ndarray]:
+    """The frames of one file as (h, w) uint8, on one scale.
+
+    Scanners put 10, 12 or 14 bits into 16-bit files, so unless `bits` is given, the depth is the least even
+    one that holds the brightest value. Floats up to 1 are shares of white.
+    """
+    for frame in frames:
+        if not (frame.size and (frame.ndim == 2 or (frame.ndim == 3 and frame.shape[2] <= 4))):
+            raise Unreadable(f"has the shape {frame.shape}; give one scan as (height, width[, channels])")
+    frames = [frame[..., : 3 if frame.shape[2] > 2 else 1] if frame.ndim == 3 else frame for frame in frames]
+    if any(frame.dtype != np.uint8 for frame in frames):
+        frames = [np.nan_to_num(frame, posinf=0, neginf=0, copy=frame.dtype.kind == "f") for frame in frames]
+        black = min(0, *(float(frame.min()) for frame in frames))
+        span = max(float(frame.max()) for frame in frames) - black
+        if frames[0].dtype.kind in "fb" and span <= 1.5:  # resampling overshoots white a little
+            gain, half = 255.0, 0.5
+        else:
+            depth = max(8, bits or 0, (int(span).bit_length() + 1) // 2 * 2 if not bits else 0)
+            gain, half = 2.0 ** (8 - depth), 0.0
+        frames = [np.minimum((frame - black) * gain + half, 255).astype(np.uint8) for frame in frames]
+    return [_luma(frame) for frame in frames]
+
+
+def _luma(frame: np.ndarray) -> np.ndarray:
+    if frame.ndim == 3 and frame.shape[2] == 3:
+        return np.asarray(Image.fromarray(frame).convert("L"))
+    return np.ascontiguousarray(frame.reshape(frame.shape[:2]))
+
+
+def _page(image: Image.Image, page: int, path: str | PathLike[str]) -> np.ndarray:
+    image.seek(page)
+    if _is_deep_colour(image):  # Pillow would keep each value's high byte, and lose 10- and 12-bit contrast
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
+        _, found = cv2.imdecodemulti(np.fromfile(path, np.uint8), flags, range=(page, page + 1))
+        return found[0][..., ::-1]
+    image.load()  # turns a TIFF's page upright
+    if image.format != "TIFF":
+        ImageOps.exif_transpose(image, in_place=True)
+    if image.mode in ("L", "I", "F") or image.mode.startswith("I;16"):
+        return np.asarray(image)
+    image.info.pop("transparency", None)
+    return np.asarray(image.convert("L"))
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "TIFF":
+        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16)
+    return image.format == "PNG" and ";16" in str(image.tile[0].args)  # type: ignore[attr-defined]
