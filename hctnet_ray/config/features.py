@@ -1,22 +1,14 @@
 """Hand-crafted descriptors, their selection, and the classifier on top."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
-from hctnet_ray.config.section import Section
+from hctnet_ray.config.section import SEVERAL, Section
 
-
-def _several(value: Any) -> Any:
-    """Read `1` and `1,2` as `[1]` and `[1, 2]`."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",")]
-    return [value] if isinstance(value, int | float) else value
-
-
-MaskValues = Annotated[tuple[NonNegativeInt, ...], BeforeValidator(_several)]
-Positives = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_several), Field(min_length=1)]
+MaskValues = Annotated[tuple[NonNegativeInt, ...], SEVERAL]
+Positives = Annotated[tuple[PositiveFloat, ...], SEVERAL, Field(min_length=1)]
 
 
 class FeatureSettings(Section):
@@ -32,11 +24,11 @@ class FeatureSettings(Section):
     """Values of `retina_mask` that mark the retina. By default, all but 0."""
     thickness_edges_um: Positives = (58.08, 116.16, 174.24)
     """Edges between the bins of the RNFL histogram: 15, 30 and 45 pixels of a Spectralis scan."""
-    thickness_edges_px: Positives = (15, 30, 45)
+    thickness_edges_px: Positives = (15.0, 30.0, 45.0)
     """The same, for masks without a pixel size."""
     lbp_points: int = Field(8, ge=4, le=24)
     """Neighbours in a local binary pattern."""
-    lbp_radii: Positives = (1, 2, 4)
+    lbp_radii: Positives = (1.0, 2.0, 4.0)
     """Radii of the local binary patterns, in pixels. Each gives `lbp_points` + 2 features."""
     demographics: bool = True
     """Use the columns `age` and `sex`, where the data has them."""
@@ -83,7 +75,7 @@ class MlpSettings(Section):
 
 
 class SvmSettings(Section):
-    box_constraints: Positives = (0.1, 1, 10, 100)
+    box_constraints: Positives = (0.1, 1.0, 10.0, 100.0)
     """Values of C to try on the validation rows."""
-    kernel_scales: Positives = (0.5, 1, 2, 4, 8)
+    kernel_scales: Positives = (0.5, 1.0, 2.0, 4.0, 8.0)
     """Widths of the Gaussian kernel to try, as multiples of the square root of the number of features."""
