@@ -11,6 +11,8 @@ from .resize import resize
 from .retina import trace
 from .wedges import without_wedges
 
+REVISION = 2  # raised whenever `prepare` gives other pixels, so that no stale store is reused
+
 
 def prepare(scan: np.ndarray, height: int, width: int, crop: str) -> tuple[np.ndarray, bool]:
     """A uint8 scan as the network's (height, width) uint8 input, and whether `crop` could be applied.

@@ -7,8 +7,8 @@ import numpy as np
 
 from .retina import Retina
 
-_USUAL = 0.24
-_CHOROID = 0.22
+_USUAL = 0.24  # of a scan's height: room above the baseline for a healthy retina in a 2 mm window
+_CHOROID = 0.22  # of the band: what lies under the baseline
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,15 @@ class Band:
 
     @classmethod
     def around(cls, retina: Retina, height: int) -> "Band":
+        """The band for a scan of this height.
+
+        Retinas of ordinary thickness share one scale, so a thick one looks thick. The band leaves
+        that scale only to hold a swelling, or to suit a window of quite another depth.
+        """
         rise = retina.baseline - retina.top
         typical = np.median(rise)
-        above = max(np.clip(_USUAL * height, 1.3 * typical, 2.2 * typical), 1.06 * np.quantile(rise, 0.99))
+        usual = np.clip(_USUAL * height, 1.3 * typical, 2.6 * typical)
+        above = max(usual, 1.06 * np.quantile(rise, 0.99))
         return cls((retina.baseline - above).astype(np.float32), max(round(above / (1 - _CHOROID)), 1))
 
     def cut(self, scan: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-_WHITE = 240  # JPEG and added noise both pull a wedge below 255
+_WHITE = 230  # JPEG and added noise both pull a wedge below 255
 _FRINGE = 2  # pixels of interpolation and ringing along a wedge's edge
 
 
