@@ -52,8 +52,10 @@ def match_columns(
 
 
 def value_key(value: str) -> str:
-    """Values that differ only in letter case, spacing or the coding of accents have one key."""
-    return " ".join(unicodedata.normalize("NFC", value).casefold().split())
+    """Values that differ only in letter case, spacing, a full stop or the coding of letters have one key."""
+    visible = unicodedata.normalize("NFKC", value).replace("\0", "").replace("\u200b", "")
+    key = " ".join(visible.casefold().split())
+    return key.removesuffix(".") or key
 
 
 def one_spelling(values: pd.Series) -> pd.Series:

@@ -18,7 +18,7 @@ _KNOWN = ("image", "patient", "label", "eye", "volume", "site", "age", "sex", *M
 _RESERVED = ("group", "digest", "height", "width", "file", "frame", "header")
 # Cells that pandas, R and Excel write where there is no value. Among ids, only Excel's errors are.
 _NO_VALUE = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "-", "?")
-_EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?")
+_EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
 def read_annotations(path: Path, required: list[str], settings: DataSettings, alone: bool) -> pd.DataFrame:
@@ -29,6 +29,10 @@ def read_annotations(path: Path, required: list[str], settings: DataSettings, al
     table = read_table(path, required + mapped, _KNOWN, settings.columns)
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each scan.")
+    key = "image" if "image" in table else "patient"
+    if key in table and (empty := table[key].isin(("", *_EXCEL_ERRORS))).any():
+        cells = some(filter(None, table[empty].iloc[0]), 6)
+        raise InputError(f"{path}: the row with {cells} has no {key}. Fill it in, or remove the row.")
     table = table.rename(
         columns={name: f"table_{name.lower()}" for name in table if name.lower() in _RESERVED}
     )
@@ -42,14 +46,6 @@ def read_annotations(path: Path, required: list[str], settings: DataSettings, al
             f"{path}: a spreadsheet has rounded patient ids, such as {some(table['patient'][rounded])}. "
             "Format the column as text and fill it in again."
         )
-    for name in ("image", "patient"):
-        if name in table:
-            if (empty := table[name] == "").any():
-                cells = some(filter(None, table[empty].iloc[0]), 6)
-                raise InputError(
-                    f"{path}: the row with {cells} has no {name}. Fill it in, or remove the row."
-                )
-            break
     return table
 
 

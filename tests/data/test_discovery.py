@@ -270,6 +270,12 @@ def test_an_ambiguous_table_is_refused(tmp_path, rows, message):
         find(table(lay(tmp_path, FLAT + TREE), f"image,patient,label\n{rows}\n"))
 
 
+@pytest.mark.parametrize("typed", ["cnv", "CNV.", "ＣＮＶ", "CNV\0", "\u200bCNV\xa0"])
+def test_a_label_typed_another_way_is_no_new_class(tmp_path, typed):
+    dataset = find(table(tmp_path, f"image,patient,label\na.png,1,CNV\nb.png,2,CNV\nc.png,3,{typed}\n"))
+    assert dataset.classes == ("CNV",)
+
+
 def test_a_missing_file_stays_a_row_and_a_repeated_row_counts_once(tmp_path):
     dataset = find(table(tmp_path, "image,patient,label\n" + "gone.png,1,a\n" * 2))
     assert cells(dataset, "image") == [("gone.png",)]

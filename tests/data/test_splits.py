@@ -88,7 +88,7 @@ def test_a_seed_gives_the_same_folds_on_every_machine_and_another_seed_others():
     dataset = dataset_of(["a" * (1 + n % 3) for n in range(8)] + ["b", "ab", "bb", "b"])
     first = ~dataset.table["patient"].duplicated().to_numpy()
     tested_in = [(split(dataset, seed, folds=3).roles == 2).argmax(axis=0)[first].tolist() for seed in (0, 1)]
-    assert tested_in[0] == 
+    assert tested_in[0] == [0, 0, 0, 1, 2, 1, 1, 2, 0, 2, 1, 2]
     assert tested_in[1] != tested_in[0]
 
 
