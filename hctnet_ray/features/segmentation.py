@@ -109,7 +109,7 @@ def _read_mask(root: Path, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """A mask's values: grey levels as stored, the indices of a coloured palette, or a colour's luminance."""
     file, frame = split_frame(name)
     with reading(file), open_image(root / file) as image:
-        image.seek(pick(pages(image), frame))
+        image.seek(pick(pages(image), frame))  # type: ignore[arg-type]  # it picks from any list
         coloured = image.mode == "P" and np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
         mask = np.asarray(image if coloured or image.mode[0] in "IF" else image.convert("L"))
     if mask.shape != shape:

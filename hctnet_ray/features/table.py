@@ -64,29 +64,40 @@ def feature_table(
 
     The dataset needs only the column `image`.
     """
-    table = dataset.table
-    paths = table.reindex(columns=["image", "mask", "retina_mask"]).astype(object).fillna("")
-    scans = [ScanFiles(*row) for row in paths.itertuples(index=False)]
-    people = describe_demographics(table if settings.demographics else table[["image"]])
     if cache is None:
-        frame = _compute(dataset.root, scans, people, settings, noise, progress)
+        frame = _compute(dataset, settings, noise, progress)
         return _finished(frame, fingerprint(FORMAT, frame.to_dict("list")), None)
-
-    key = fingerprint(
-        (FORMAT, preprocessing.REVISION),
-        settings.model_dump(mode="json"),
-        _contents(dataset, scans),
-        people.to_dict("list"),
-        noise and (noise.sigma, noise.seed),
-    )
-    path = cache_section(cache, "features") / f"{key}.parquet"
+    path = feature_path(dataset, settings, cache, noise=noise)
     try:
         frame = pd.read_parquet(path, page_checksum_verification=True)
     except (OSError, ArrowException):  # not made yet, or damaged
-        frame = _compute(dataset.root, scans, people, settings, noise, progress)
+        frame = _compute(dataset, settings, noise, progress)
         with replacing(path) as temporary:
             frame.to_parquet(temporary, write_page_checksum=True)
-    return _finished(frame, key, path)
+    return _finished(frame, path.stem, path)
+
+
+def feature_path(
+    dataset: Dataset, settings: FeatureSettings, cache: Path, *, noise: Noise | None = None
+) -> Path:
+    """Where `feature_table` keeps its result. The name follows the scans, masks, ages and sexes."""
+    key = fingerprint(
+        (FORMAT, preprocessing.REVISION),
+        settings.model_dump(mode="json"),
+        _contents(dataset),
+        _people(dataset, settings).to_dict("list"),
+        noise and (noise.sigma, noise.seed),
+    )
+    return cache_section(cache, "features") / f"{key}.parquet"
+
+
+def _scans(dataset: Dataset) -> list[ScanFiles]:
+    paths = dataset.table.reindex(columns=["image", "mask", "retina_mask"]).astype(object).fillna("")
+    return [ScanFiles(*row) for row in paths.itertuples(index=False)]
+
+
+def _people(dataset: Dataset, settings: FeatureSettings) -> pd.DataFrame:
+    return describe_demographics(dataset.table if settings.demographics else dataset.table[["image"]])
 
 
 def _finished(frame: pd.DataFrame, key: str, path: Path | None) -> FeatureTable:
@@ -95,18 +106,17 @@ def _finished(frame: pd.DataFrame, key: str, path: Path | None) -> FeatureTable:
 
 
 def _compute(
-    root: Path,
-    scans: list[ScanFiles],
-    people: pd.DataFrame,
+    dataset: Dataset,
     settings: FeatureSettings,
     noise: Noise | None,
     progress: Callable[[int], None] | None,
 ) -> pd.DataFrame:
+    scans, people = _scans(dataset), _people(dataset, settings)
     # Processes, since the many small steps would keep threads waiting for the interpreter.
     workers = max(1, min(cores(), len(scans) // SCANS_PER_WORKER))
-    root = root.absolute()  # workers are reused, and keep the folder that they started in
+    root = dataset.root.absolute()  # workers are reused, and keep the folder that they started in
     jobs = (delayed(_describe)(root, files, settings, noise) for files in scans)
-    rows, counts, units = [], Counter[str](), {}
+    rows, counts, units = [], Counter[str](), dict[str, str]()
     for files, (values, remarks) in zip(scans, Parallel(workers, return_as="generator")(jobs), strict=True):
         rows.append(values)
         counts.update(remarks)
@@ -137,7 +147,9 @@ def _describe(
         scan = noise.add(scan, digest(scan))
     layers = segment(root, files, scan, settings)
     texture = describe_texture(scan, layers.retina, settings.lbp_points, settings.lbp_radii)
-    remarks = {layers.source, "textureless"} if np.isnan(list(texture.values())).any() else {layers.source}
+    remarks: set[str] = {layers.source}
+    if np.isnan(list(texture.values())).any():
+        remarks.add("textureless")
     if layers.rnfl is None:
         return texture, {*remarks, "unsegmented"}
 
@@ -150,7 +162,7 @@ def _describe(
     return thickness | texture, {*remarks, unit}
 
 
-def _contents(dataset: Dataset, scans: list[ScanFiles]) -> list[tuple[str, ...]]:
+def _contents(dataset: Dataset) -> list[tuple[str, ...]]:
     """What each row is computed from, whatever the files are called."""
 
     @remembered
@@ -162,6 +174,7 @@ def _contents(dataset: Dataset, scans: list[ScanFiles]) -> list[tuple[str, ...]]
         name, frame = split_frame(image)
         return f"{file_hash(name)}#{frame}" if name else ""
 
+    scans = _scans(dataset)
     digests = dataset.table.get("digest", (digest(read_scan(dataset.root, files.image)) for files in scans))
     rows = []
     for files, pixels in zip(scans, digests, strict=True):

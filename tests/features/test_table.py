@@ -10,7 +10,7 @@ from hctnet_ray.data.phantoms import draw
 from hctnet_ray.errors import InputError
 from hctnet_ray.features import table as tables
 from hctnet_ray.features.segmentation import ScanFiles, segment
-from hctnet_ray.features.table import feature_table
+from hctnet_ray.features.table import feature_path, feature_table
 
 SCAN = draw("NORMAL", np.random.default_rng(0), (200, 80))[0]
 THICKNESS = np.repeat([10, 15, 30, 50], [40, 20, 10, 10])
@@ -153,7 +153,10 @@ def test_the_cache_follows_content_and_not_names(tmp_path, monkeypatch):
 
 
 def test_a_damaged_cache_file_is_made_again(tmp_path):
+    planned = feature_path(one_scan(tmp_path), FeatureSettings(), tmp_path)
+    assert not planned.exists()
     first = describe(one_scan(tmp_path), tmp_path)
+    assert first.path == planned
     first.path.write_bytes(first.path.read_bytes()[:100])
     pd.testing.assert_frame_equal(describe(one_scan(tmp_path), tmp_path).frame, first.frame)
 
