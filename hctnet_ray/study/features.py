@@ -18,7 +18,7 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.features.table import feature_table
 
 
-def features(
+def extract_features(
     data: str | Path,
     out: str | Path | None = None,
     *,

@@ -7,7 +7,7 @@ from hctnet_ray.config.data import DataSettings
 from hctnet_ray.config.features import FeatureSettings
 from hctnet_ray.data.circle_phantoms import write_circle_phantoms
 from hctnet_ray.errors import InputError
-from hctnet_ray.study.features import features
+from hctnet_ray.study.features import extract_features
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def table(tmp_path):
 
 
 def test_the_file_has_a_row_for_each_scan_and_can_be_written_again(table, tmp_path):
-    features(table, tmp_path / "out.csv")
-    frame = features(table, tmp_path / "out.csv", settings=FeatureSettings(pixel_um=7.744))
+    extract_features(table, tmp_path / "out.csv")
+    frame = extract_features(table, tmp_path / "out.csv", settings=FeatureSettings(pixel_um=7.744))
     written = pd.read_csv(tmp_path / "out.csv")
     pd.testing.assert_frame_equal(written, frame, check_dtype=False)
     assert list(written)[:3] == ["image", "patient", "label"]
@@ -28,7 +28,7 @@ def test_the_file_has_a_row_for_each_scan_and_can_be_written_again(table, tmp_pa
 
 
 def test_it_needs_neither_labels_nor_patients(table, tmp_path):
-    frame = features(shutil.copytree(table.parent / "images", tmp_path / "scans"))
+    frame = extract_features(shutil.copytree(table.parent / "images", tmp_path / "scans"))
     assert len(frame) == 4
     assert "label" not in frame
     assert any("thickness was left out" in note for note in frame.attrs["notes"])
@@ -37,14 +37,14 @@ def test_it_needs_neither_labels_nor_patients(table, tmp_path):
 def test_other_files_are_never_overwritten(table):
     before = table.read_bytes()
     with pytest.raises(InputError, match="would be lost"):
-        features(table.parent / "images", table)
+        extract_features(table.parent / "images", table)
     assert table.read_bytes() == before
 
 
 def test_an_unreadable_scan_stops_it_unless_it_may_be_skipped(table):
     (table.parent / "images/phantom0001-0.png").write_bytes(b"broken")
     with pytest.raises(InputError, match=r"phantom0001-0\.png .*skip_unreadable"):
-        features(table)
-    frame = features(table, data_settings=DataSettings(skip_unreadable=True))
+        extract_features(table)
+    frame = extract_features(table, data_settings=DataSettings(skip_unreadable=True))
     assert frame["patient"].tolist() == ["phantom0000", "phantom0002", "phantom0003"]
     assert any("phantom0001-0.png" in note for note in frame.attrs["notes"])
