@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,8 +12,10 @@ from filelock import FileLock, Timeout
 
 from hctnet_ray.errors import InputError
 
-# The user may name a folder that holds other things, so only these are ever listed or cleared.
+# The user may name a folder that holds other things, so only files named by a fingerprint, in these
+# folders, are ever listed or cleared.
 KINDS = ("stores", "audits", "features")
+_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?[0-9a-f]{20}(-[a-z0-9]+)?\.(npy|partial|json|parquet|png)")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ def list_cache(cache: Path) -> list[CacheEntry]:
     entries = []
     for kind in KINDS:
         for path in (cache / kind).glob("*"):
-            if path.suffix in (".npy", ".parquet", ".json", ".partial") and _is_ours(path):
+            if _OURS.fullmatch(path.name):
                 status = path.stat()
                 entries.append(
                     CacheEntry(kind, path, status.st_size, datetime.fromtimestamp(status.st_mtime))
@@ -53,18 +56,12 @@ def clear_cache(cache: Path) -> list[CacheEntry]:
     for entry in list_cache(cache):
         lock = entry.path.with_suffix(".lock")
         try:
-            if lock.exists():
-                FileLock(lock, timeout=0).acquire().lock.release()
+            with FileLock(lock, timeout=0) if entry.kind == "stores" else nullcontext():
+                entry.path.unlink(missing_ok=True)
         except Timeout:
             continue
-        entry.path.unlink(missing_ok=True)
         cleared.append(entry)
     return cleared
-
-
-def _is_ours(path: Path) -> bool:
-    """Whether the name holds a fingerprint."""
-    return re.search("[0-9a-f]{20}", path.name) is not None
 
 
 def _private(folder: Path) -> Path:
@@ -72,6 +69,6 @@ def _private(folder: Path) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
-            f"The cache folder {folder} cannot be made ({error.strerror}). Set HCTNET_CACHE to another folder."
+            f"The cache folder {folder} cannot be made ({error.strerror}). Set HCTNET_CACHE to another."
         ) from None
     return folder

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
+from hctnet_ray.data.scans import split_frame
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -19,7 +21,9 @@ class Finding:
     """Whether a study refuses to start."""
 
     def describe(self, case: tuple[str, ...]) -> str:
-        return (" " if self.kind == "unreadable" else ", ").join(case)
+        if self.kind == "unreadable":
+            return " ".join(case)
+        return ", ".join(case[:10]) + (f" and {len(case) - 10:,} more" if len(case) > 10 else "")
 
 
 def unreadable(table: pd.DataFrame, skip: bool) -> Finding | None:
@@ -38,14 +42,15 @@ def blank(table: pd.DataFrame) -> Finding | None:
 
 
 def identical(table: pd.DataFrame) -> Finding | None:
-    if not (cases := _sets(table[~table["blank"]], "digest", "image")):
+    if not (cases := _sets(table[~table["blank"]], "file_digest", "image")):
         return None
-    summary = f"{counted(len(cases), 'group')} of identical scans."
+    frames = any(split_frame(image)[1] is not None for case in cases for image in case)
+    summary = f"{counted(len(cases), 'group')} of identical {'scans' if frames else 'files'}."
     return Finding("identical", summary, "Copies stay in one partition, and each is counted.", cases)
 
 
 def re_encoded(table: pd.DataFrame) -> Finding | None:
-    if not (cases := _sets(table, "copy", "digest", show="image")):
+    if not (cases := _sets(table, "copy", "file_digest", show="image")):
         return None
     summary = f"{counted(len(cases), 'group')} of scans that are re-encoded or resized copies."
     return Finding("re_encoded", summary, "Copies stay in one partition, and each is counted.", cases)
@@ -71,7 +76,7 @@ def supplied_split(table: pd.DataFrame) -> Finding | None:
     if not (cases := _sets(table[table["subset"].fillna("") != ""], "group", "subset", show="patient")):
         return None
     summary = f"{counted(sum(map(len, cases)), 'patient')} with scans on both sides of the supplied split."
-    advice = "Scores on that split would be too high. Studies pool it and split again by patient."
+    advice = "Scores on that split would be too high. By default, studies pool it and split by patient."
     return Finding("supplied_split", summary, advice, cases)
 
 
@@ -89,6 +94,14 @@ def header_patients(table: pd.DataFrame, trust: str | None) -> Finding | None:
     return Finding(
         "header_patients", summary, f"Studies trust the {trust}." if trust else advice, cases, not trust
     )
+
+
+def no_retina(images: list[str]) -> Finding | None:
+    if not images:
+        return None
+    summary = f"No retina was found in {counted(len(images), 'scan')}."
+    advice = "With input.crop=retina they are used whole. Check that they are B-scans."
+    return Finding("no_retina", summary, advice, tuple((image,) for image in images))
 
 
 def size_shortcut(table: pd.DataFrame) -> Finding | None:

@@ -15,6 +15,8 @@ class Header:
     """OD, OS or unknown."""
     parts: tuple[Path, ...] = ()
     """The other files that belong to this one: an XML export's images, its localizer included."""
+    damaged: bool = False
+    """It counts as one scan, of no known patient, so that the audit reports it with all the others."""
 
 
 def eye_from(laterality: str) -> str:

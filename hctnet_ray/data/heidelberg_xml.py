@@ -14,11 +14,12 @@ _IMAGES = "BODY/Patient/Study/Series/Image"
 
 
 def read_header(path: Path) -> Header:
-    if (export := _parse(path)) is None:
+    try:
+        export = _parse(path)
+    except (Unreadable, ElementTree.ParseError):  # without the list, a localizer would pass for a B-scan
+        return Header(parts=tuple(sorted(path.parent.glob("*.[tT][iI][fF]*"))), damaged=True)
+    if export is None:
         return Header(frames=0)
-    patients = export.findall("BODY/Patient")
-    if len(patients) > 1:
-        raise Unreadable("lists several patients; export each on their own")
     eyes = {eye_from(side.text or "") for side in export.iterfind("BODY/Patient/Study/Series/Laterality")}
     return Header(
         frames=len(_b_scans(export)),
@@ -50,7 +51,10 @@ def _parse(path: Path) -> ElementTree.Element | None:
             return None
         if path.stat().st_size > MAX_BYTES:
             raise Unreadable(f"is past the limit of {MAX_BYTES >> 20} MiB of XML; export fewer scans at once")
-        return ElementTree.fromstring(start + file.read())
+        export = ElementTree.fromstring(start + file.read())
+    if len(export.findall("BODY/Patient")) > 1:
+        raise Unreadable("lists several patients; export each on their own")
+    return export
 
 
 def _b_scans(export: ElementTree.Element) -> list[ElementTree.Element]:

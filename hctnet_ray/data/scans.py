@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 
@@ -16,7 +17,6 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.preprocessing.decode import Unreadable, decode_pages, open_image, pages
 
 _VENDORS = {".vol": heidelberg_vol, ".xml": heidelberg_xml, ".dcm": dicom, ".dicom": dicom}
-VENDOR_FORMATS = {suffix: reader.NAME for suffix, reader in _VENDORS.items()}
 _TIFF = (".tif", ".tiff")
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", *_TIFF, *_VENDORS})
 
@@ -39,19 +39,18 @@ def read_scan(root: Path, image: str) -> np.ndarray:
 
 
 def read_header(path: Path) -> Header:
-    """A damaged file counts as one scan, so that the audit reports it with all the others."""
-    suffix = path.suffix.lower()
-    if suffix not in _VENDORS and suffix not in _TIFF:
+    vendor = vendor_of(path)
+    if not vendor and _suffix(path) not in _TIFF:
         return Header()
     try:
         with reading(path.name):
             _require_content(path)
-            if suffix in _VENDORS:
-                return _VENDORS[suffix].read_header(path)
+            if vendor:
+                return vendor.read_header(path)
             with open_image(path) as image:
                 return Header(len(pages(image)))
     except UnreadableFile:
-        return Header()
+        return Header(damaged=True)
 
 
 def frames(path: Path) -> int:
@@ -61,11 +60,16 @@ def frames(path: Path) -> int:
 def read_frames(path: Path) -> list[np.ndarray]:
     """Every scan in a file. Call it within `reading`."""
     _require_content(path)
-    vendor = _VENDORS.get(path.suffix.lower())
+    vendor = vendor_of(path)
     scans = vendor.read_frames(path) if vendor else decode_pages(path)
     for scan in scans:
         scan.flags.writeable = False
     return scans
+
+
+def vendor_of(path: Path) -> ModuleType | None:
+    """The module that reads a scanner's own format: it has NAME, read_header and read_frames."""
+    return _VENDORS.get(_suffix(path))
 
 
 def pick(scans: list[np.ndarray], frame: int | None) -> np.ndarray:
@@ -91,7 +95,7 @@ def digest(scan: np.ndarray) -> str:
 
 def stamp(path: str | Path) -> str:
     """Changes when the file does. The change time catches an edit that restores the modification time."""
-    parts = read_header(Path(path)).parts if str(path).lower().endswith(".xml") else ()
+    parts = read_header(Path(path)).parts if str(path).lower().rstrip().endswith(".xml") else ()
     return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in map(os.stat, (path, *parts)))
 
 
@@ -112,6 +116,10 @@ def reading(name: str) -> Iterator[None]:
         raise UnreadableFile(name, f"{reason}; export or copy it again") from None
 
 
+def _suffix(path: Path) -> str:
+    return path.suffix.lower().rstrip()
+
+
 def _require_content(path: Path) -> None:
     status = path.stat()
     if not stat.S_ISREG(status.st_mode):  # reading a pipe would hang
@@ -120,6 +128,6 @@ def _require_content(path: Path) -> None:
         raise Unreadable("is empty; export or copy it again")
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _volume(path: Path, stamp: str) -> list[np.ndarray]:
     return read_frames(path)

@@ -189,6 +189,6 @@ def _checksum(path: Path) -> int:
 
 def _cannot_write(path: Path, shape: tuple[int, ...], cause: str) -> InputError:
     return InputError(
-        f"The decoded scans need {np.prod(shape) / 1e6:,.0f} MB in {path.parent}, and cannot be written: {cause}. "
-        "Make room, or set HCTNET_CACHE to another folder, and run the command again."
+        f"The decoded scans need {np.prod(shape) / 1e6:,.0f} MB in {path.parent}, and cannot be written: "
+        f"{cause}. Make room, or set HCTNET_CACHE to another folder, and run the command again."
     )

@@ -1,5 +1,6 @@
 """One pass over a dataset's files, remembered so that the next pass reads only those that changed."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,9 +16,9 @@ from hctnet_ray.data.cores import on_all_cores
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.likeness import signature
 from hctnet_ray.files import fingerprint, replacing
-from hctnet_ray.preprocessing.decode import open_image
+from hctnet_ray.preprocessing.decode import Unreadable, open_image
 
-FORMAT = 1  # rises with any change to decoding, digests or signatures
+FORMAT = 2  # rises with any change to decoding, digests or signatures
 _LOT = 16
 _MODES = {"L": "grey", "P": "palette", "I;16": "16-bit", "I;16B": "16-bit", "F": "float"}
 
@@ -28,6 +29,8 @@ class Facts(NamedTuple):
     problem: str = ""
     """Why the scan cannot be read; then the rest is empty."""
     digest: str = ""
+    file_digest: str = ""
+    """Of the bytes of an image file that holds one scan; else the same as `digest`."""
     height: int = 0
     width: int = 0
     format: str = ""
@@ -71,9 +74,9 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
     return known.take(pd.Index(known["image"]).get_indexer(images)).reset_index(drop=True)
 
 
-def memory_path(root: Path, cache: Path, what: str) -> Path:
+def memory_path(root: Path, cache: Path, what: str, suffix: str = ".parquet") -> Path:
     key = fingerprint(FORMAT, str(root.resolve()))
-    return cache_section(cache, "audits") / f"{key}-{what}.parquet"
+    return cache_section(cache, "audits") / f"{key}-{what}{suffix}"
 
 
 def recall(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
@@ -99,26 +102,37 @@ def _read(path: Path, images: list[str], stamp: str) -> list[Facts]:
     try:
         with scans.reading(path.name):
             frames = scans.read_frames(path)
-            kind = _format(path)
+            vendor = scans.vendor_of(path)
+            kind = vendor.NAME if vendor else _format(path)
+            patient = vendor.read_header(path).patient if vendor else ""
+            with path.open("rb") as file:
+                whole = len(frames) == 1 and not vendor
+                file_digest = hashlib.file_digest(file, "sha256").hexdigest()[:32] if whole else ""
     except scans.UnreadableFile as error:
         return [Facts(image, stamp, error.reason) for image in images]
-    patient = scans.read_header(path).patient if kind in scans.VENDOR_FORMATS.values() else ""
-    found = []
-    for image in images:
+
+    def facts(image: str) -> Facts:
         try:
-            with scans.reading(image):
-                scan = scans.pick(frames, scans.split_frame(image)[1])
-        except scans.UnreadableFile as error:
-            found.append(Facts(image, stamp, error.reason))
-        else:
-            height, width = scan.shape
-            pixels = (signature(scan), bool(scan.min() == scan.max()))
-            found.append(Facts(image, stamp, "", scans.digest(scan), height, width, kind, patient, *pixels))
-    return found
+            scan = scans.pick(frames, scans.split_frame(image)[1])
+        except Unreadable as error:
+            return Facts(image, stamp, str(error))
+        digest = scans.digest(scan)
+        return Facts(
+            image,
+            stamp,
+            digest=digest,
+            file_digest=file_digest or digest,
+            height=scan.shape[0],
+            width=scan.shape[1],
+            format=kind,
+            header_patient=patient,
+            signature=signature(scan),
+            blank=bool(scan.min() == scan.max()),
+        )
+
+    return list(map(facts, images))
 
 
 def _format(path: Path) -> str:
-    if vendor := scans.VENDOR_FORMATS.get(path.suffix.lower()):
-        return vendor
     with open_image(path) as image:
         return f"{image.format} {_MODES.get(image.mode, image.mode)}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hctnet_ray.data import heidelberg_vol
-from hctnet_ray.data.scans import reading, split_frame
+from hctnet_ray.data.scans import reading, split_frame, vendor_of
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Boundaries:
 def read_boundaries(root: Path, image: str) -> Boundaries | None:
     """The boundaries in a Heidelberg `.vol` file; None for other formats, or if it was not segmented."""
     name, frame = split_frame(image)
-    if not name.lower().endswith(".vol"):
+    if vendor_of(root / name) is not heidelberg_vol:
         return None
     with reading(image):
         layers, pixel_um = heidelberg_vol.read_layers(root / name, frame or 0)

@@ -11,6 +11,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "BMP")
 MAX_PIXELS = 2**25
 MAX_FRAMES = 4096
 MAX_FILE_PIXELS = 2**30
+_OVERSHOOT = 1.5  # filtering takes floats a little past white
 
 
 class Unreadable(ValueError):
@@ -88,11 +89,11 @@ def to_levels(frames: Sequence[np.ndarray], bits: int | None = None) -> list[np.
         frames = [np.nan_to_num(frame, posinf=0, neginf=0, copy=frame.dtype.kind == "f") for frame in frames]
         black = min(0, *(float(frame.min()) for frame in frames))
         span = max(float(frame.max()) for frame in frames) - black
-        if frames[0].dtype.kind in "fb" and span <= 1.5:  # resampling overshoots white a little
-            gain, half = 255.0, 0.5
+        if frames[0].dtype.kind in "fb" and span <= 255 * _OVERSHOOT:
+            gain, half = (255.0 if span <= _OVERSHOOT else 1.0), 0.5
         else:
-            depth = max(8, bits or 0, (int(span).bit_length() + 1) // 2 * 2 if not bits else 0)
-            gain, half = 2.0 ** (8 - depth), 0.0
+            depth = bits or (int(span).bit_length() + 1) // 2 * 2
+            gain, half = 2.0 ** min(0, 8 - depth), 0.0
         frames = [np.minimum((frame - black) * gain + half, 255).astype(np.uint8) for frame in frames]
     return [_luma(frame) for frame in frames]
 

@@ -1,0 +1,64 @@
+"""What `hctnet inspect` tells of a dataset."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hctnet_ray import preprocessing
+from hctnet_ray.data.cores import on_all_cores
+from hctnet_ray.data.dataset import Dataset
+from hctnet_ray.data.findings import Finding
+from hctnet_ray.data.scans import read_scan
+from hctnet_ray.data.survey import memory_path, recall, remember
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Counts are of the scans that can be read."""
+
+    images: int
+    patients: int
+    classes: dict[str, int]
+    """Scans of each class."""
+    class_patients: dict[str, int]
+    """Patients of each class. One patient may be in several."""
+    sizes: dict[str, int]
+    """Scans of each width×height, the commonest first."""
+    formats: dict[str, int]
+    synthetic: bool
+    notes: tuple[str, ...]
+    findings: tuple[Finding, ...]
+    contact_sheet: Path | None
+
+    @property
+    def usable(self) -> bool:
+        """Whether a study would start."""
+        return not any(finding.stops for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [{**asdict(f), "cases": list(map(list, f.cases))} for f in self.findings]
+        sheet = self.contact_sheet and str(self.contact_sheet)
+        shaped = {"notes": list(self.notes), "findings": findings, "contact_sheet": sheet}
+        return {"format": FORMAT, **vars(self), **shaped, "usable": self.usable}
+
+
+def without_retina(dataset: Dataset, cache: Path) -> list[str]:
+    """The images of an audited dataset that `crop="retina"` would leave whole."""
+    table = dataset.table
+    path = memory_path(dataset.root, cache, f"retina{preprocessing.REVISION}")
+    known = recall(path, ("digest", "found"))
+    new = table[pd.Index(known["digest"]).get_indexer(table["digest"]) < 0].drop_duplicates("digest")
+
+    def has_retina(image: str) -> bool:
+        return preprocessing.prepare(read_scan(dataset.root, image), 16, 16, "retina")[1]
+
+    if not new.empty:
+        new = new[["digest"]].assign(found=list(on_all_cores(has_retina, new["image"])))
+        known = pd.concat([known, new]) if len(known) else new
+        remember(path, known)
+    missing = known.loc[~known["found"].astype(bool), "digest"]
+    return table.loc[table["digest"].isin(missing), "image"].tolist()
