@@ -12,21 +12,21 @@ Positives = Annotated[tuple[PositiveFloat, ...], SEVERAL, Field(min_length=1)]
 
 
 class FeatureSettings(Section):
-    pixel_um: float | None = Field(None, ge=0.1, le=100)
+    pixel_um: float | None = Field(default=None, ge=0.1, le=100)
     """Depth of a pixel in µm, for scans whose files do not state it. Without it, thickness is in pixels."""
-    rnfl_values: MaskValues = Field((0,), min_length=1)
+    rnfl_values: MaskValues = Field(default=(0,), min_length=1)
     """Values of `mask` that mark the RNFL. The default is that of GOALS."""
     retina_values: MaskValues = (80,)
     """Values of `mask` that mark the other layers of the retina."""
     choroid_values: MaskValues = (160,)
     """Values of `mask` that mark the choroid. The retina reaches down to it."""
-    retina_mask_values: MaskValues | None = Field(None, min_length=1)
+    retina_mask_values: MaskValues | None = Field(default=None, min_length=1)
     """Values of `retina_mask` that mark the retina. By default, all but 0."""
     thickness_edges_um: Positives = (58.08, 116.16, 174.24)
     """Edges between the bins of the RNFL histogram: 15, 30 and 45 pixels of a Spectralis scan."""
     thickness_edges_px: Positives = (15.0, 30.0, 45.0)
     """The same, for masks without a pixel size."""
-    lbp_points: int = Field(8, ge=4, le=24)
+    lbp_points: int = Field(default=8, ge=4, le=24)
     """Neighbours in a local binary pattern."""
     lbp_radii: Positives = (1.0, 2.0, 4.0)
     """Radii of the local binary patterns, in pixels. Each gives `lbp_points` + 2 features."""
@@ -51,26 +51,26 @@ class FeatureSettings(Section):
 
 
 class SelectionSettings(Section):
-    alpha: float = Field(0.05, gt=0, le=1)
+    alpha: float = Field(default=0.05, gt=0, le=1)
     """Significance level of the tests of normality, of a difference between classes, and of correlation."""
-    max_correlation: float = Field(0.95, gt=0, le=1)
+    max_correlation: float = Field(default=0.95, gt=0, le=1)
     """Drop a feature whose |r| with a stronger one is significant and above this."""
 
 
 class MlpSettings(Section):
-    hidden: int = Field(8, ge=1, le=4096)
+    hidden: int = Field(default=8, ge=1, le=4096)
     """Neurons in the one hidden layer."""
     optimizer: Literal["adam", "adagrad"] = "adam"
     """García et al. use adaptive gradient descent, `adagrad`."""
-    lr: float = Field(0.01, gt=0)
+    lr: float = Field(default=0.01, gt=0)
     """Learning rate."""
-    weight_decay: float = Field(1e-3, ge=0)
+    weight_decay: float = Field(default=1e-3, ge=0)
     """L2 penalty."""
-    batch_size: int = Field(32, ge=1)
+    batch_size: int = Field(default=32, ge=1)
     """Scans in a step."""
-    epochs: int = Field(100, ge=1)
+    epochs: int = Field(default=100, ge=1)
     """Passes over the training rows, at most. The one with the lowest validation loss is kept."""
-    patience: int = Field(20, ge=1)
+    patience: int = Field(default=20, ge=1)
     """Stop after this many epochs without a lower validation loss."""
 
 

@@ -38,7 +38,7 @@ def segment(root: Path, files: ScanFiles, scan: np.ndarray, settings: FeatureSet
     retina, rnfl, pixel_um = np.zeros(scan.shape, bool), None, settings.pixel_um
     if vendor := read_boundaries(root, files.image):
         retina, rnfl = _between(vendor.ilm, vendor.bm, len(scan)), vendor.rnfl - vendor.ilm
-        pixel_um = vendor.pixel_um
+        pixel_um = vendor.pixel_um if vendor.pixel_um > 0 else pixel_um
     if files.mask:
         rnfl, layers = _layers(_read_mask(root, files.mask, scan.shape), files.mask, settings)
         retina = layers if layers.any() else retina

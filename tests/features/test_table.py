@@ -7,7 +7,9 @@ from hctnet_ray.config.features import FeatureSettings
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
 from hctnet_ray.data.phantoms import draw
+from hctnet_ray.data.vendor import Boundaries
 from hctnet_ray.errors import InputError
+from hctnet_ray.features import segmentation
 from hctnet_ray.features import table as tables
 from hctnet_ray.features.segmentation import ScanFiles, segment
 from hctnet_ray.features.table import feature_path, feature_table
@@ -191,6 +193,14 @@ def test_the_real_circle_scan_has_its_known_thickness(real_data):
     assert (least / 3.872, most / 3.872) == pytest.approx((9.84, 45.76), abs=0.01)
     assert mean == table.frame.loc[0, "rnfl_mean_um"] == pytest.approx(89.1, abs=0.05)
     assert table.frame.notna().all(axis=None)
+
+
+def test_gaps_in_the_vendors_boundaries_are_left_out(tmp_path, monkeypatch):
+    ilm, bm = np.full(80, 60.0), np.r_[np.full(70, 120.0), np.full(10, np.nan)]
+    rnfl = np.repeat([np.nan, 60, 80], [10, 10, 60])
+    monkeypatch.setattr(segmentation, "read_boundaries", lambda *_: Boundaries(ilm, rnfl, bm, 4.0))
+    assert describe(one_scan(tmp_path), pixel_um=1).frame["rnfl_min_um"].item() == 80
+    assert segment(tmp_path, ScanFiles("image.png"), SCAN, FeatureSettings()).retina.sum() == 70 * 60
 
 
 def test_microns_and_pixels_are_never_mixed(real_data, tmp_path):

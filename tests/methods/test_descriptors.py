@@ -11,6 +11,7 @@ from sklearn.svm import SVC
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.features import FeatureSettings
+from hctnet_ray.config.resolve import resolve
 from hctnet_ray.data.circle_phantoms import write_circle_phantoms
 from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.errors import InputError
@@ -18,6 +19,7 @@ from hctnet_ray.features.table import feature_table
 from hctnet_ray.methods import svm
 from hctnet_ray.methods.descriptors import DescriptorMethod
 from hctnet_ray.methods.interface import Fold, Inputs, Model
+from hctnet_ray.methods.network import NetworkMethod
 
 CPU = torch.device("cpu")
 TRAIN, VALIDATION, TEST = np.split(np.random.default_rng(0).permutation(240), [120, 160])
@@ -165,6 +167,19 @@ def test_the_hybrid_joins_both_kinds_of_feature_and_saves_only_its_own_part():
     assert model.facts()["parameters"] > 1000 > sum(t.numel() for t in model.weights().values())
     predictions = reloaded(method("hybrid"), model, Extractor()).predict(inputs, TEST).argmax(axis=1)
     assert (predictions == labels[TEST]).mean() > 0.85
+
+
+@pytest.mark.parametrize("extractor", ["glaucoma-cnn", "hctnet"])
+def test_any_network_can_be_the_hybrids_extractor(extractor):
+    flags = {"preset": "small", "input.height": 32, "input.width": 32, "train.epochs": 1}
+    network, hybrid = resolve({"methods": [{"method": "hybrid", "extractor": extractor}]}, flags).entries
+    inputs, labels = clusters()
+    scans = np.random.default_rng(0).integers(0, 100, (240, 32, 32), np.uint8)
+    scans[labels == 1, :16] += 100
+    fold = fold_of(Inputs(scans, inputs.features[["f7"]]), labels)
+    upstream, _ = fit(NetworkMethod(network), fold)
+    model, _ = fit(DescriptorMethod(hybrid), replace(fold, upstream=upstream))
+    assert (model.predict(fold.inputs, TEST).argmax(axis=1) == labels[TEST]).mean() > 0.9
 
 
 @pytest.fixture(scope="module")
