@@ -137,9 +137,14 @@ def _frames(root: Path, files: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     files = files.assign(frame=files.get("frame", "")).reset_index(drop=True)
     opened = files["file"][~files["file"].str.lower().str.rstrip().str.endswith(_ONE_FRAME)]
     headers = {file: read_header(root / file) for file in dict.fromkeys(opened.tolist())}
-    counts, patients, eyes = np.ones(len(files), np.int64), *(np.full(len(files), "", object) for _ in "pe")
+    counts = np.ones(len(files), np.int64)
+    patients, eyes = np.full((2, len(files)), "", object)
+    have_ids = any(header.patient for header in headers.values())
     for row, file in opened.items():
-        counts[row], patients[row], eyes[row] = headers[file].frames, headers[file].patient, headers[file].eye
+        header = headers[file]
+        counts[row], eyes[row] = header.frames, header.eye
+        # A damaged file is for the audit to report, and must not make the patients look unknown.
+        patients[row] = file if header.damaged and have_ids else header.patient
     if empty := (counts == 0).sum():
         notes.append(f"Files left out, as they hold no B-scan (photographs, reports, other XML): {empty:,}.")
     files["header"] = pd.Series(patients, dtype=str)

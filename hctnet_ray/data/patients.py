@@ -41,7 +41,8 @@ def tell_patients(
                 f"{'table tells' if 'patient' in scans else 'names tell'} the patients. Unset it."
             )
         notes.append("Each file was declared its own patient. If that is untrue, the scores are optimistic.")
-        return scans["file"]
+        volumes = scans.get("volume", scans["file"])  # the slices of one volume are one person's
+        return volumes.where(volumes != "", scans["file"])
     sources = _sources(scans, layout, settings)
     source = max(sources, key=lambda name: (sources[name] != "").sum())  # the first, among equals
     patients = sources[source]

@@ -15,7 +15,6 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from hctnet_ray.data.columns import match_columns, one_spelling, some, to_numbers
 from hctnet_ray.errors import InputError
@@ -170,8 +169,8 @@ def _limit(path: Path, amount: int, limit: int, unit: str) -> None:
 
 def _read_text(request: _Request) -> tuple[_Header, pa.Table]:
     path = request.path
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))  # from the byte-order mark, else UTF-8
+    with path.open("rb") as raw:
+        encoding = json.detect_encoding(raw.read(4))  # from the byte-order mark, else UTF-8
 
     def rows(separator: str, strict: bool) -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
@@ -183,25 +182,12 @@ def _read_text(request: _Request) -> tuple[_Header, pa.Table]:
     header = headers[separator]
     names = request.names(header)
 
-    lines, quoted = 0, False
+    lines = 0  # counted first, since that is quick and holds nothing in memory
     with path.open(encoding=encoding) as file:
         while block := file.read(2**22):
-            lines, quoted = lines + block.count("\n"), quoted or '"' in block
+            lines += block.count("\n")
             _limit(path, lines - header.row, MAX_ROWS, "rows")
     _limit(path, lines * len(names), MAX_CELLS, "cells")
-
-    if not quoted:
-        # Arrow is several times faster, but takes no rows of uneven length and overlooks an unclosed quote.
-        places = [str(place) for place in range(len(names))]
-        with suppress(pa.ArrowInvalid), pa.OSFile(str(path)) as source:
-            return header, pyarrow.csv.read_csv(
-                source,
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, skip_rows=header.row, column_names=places, encoding=encoding
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
-            )
     return header, _collect(path, rows(separator, True), header)
 
 
@@ -214,7 +200,8 @@ def _collect(path: Path, rows: Iterator[list[str]], header: _Header) -> pa.Table
     """The rows below the header as columns, a batch at a time to keep few Python strings alive."""
     width, number = len(header.cells), 0
     schema = pa.schema([(str(place), pa.string()) for place in range(width)])
-    batches, cells = [], []
+    batches = []
+    cells: list[str] = []
 
     def flush() -> None:
         batches.append(pa.record_batch([cells[place::width] for place in range(width)], schema=schema))

@@ -100,6 +100,11 @@ def test_patients_are_never_guessed(tmp_path, files):
     assert noted(dataset, "declared its own patient")
 
 
+def test_slices_of_a_volume_stay_together_without_patients(tmp_path):
+    path = table(tmp_path, "image,label,volume\na.png,x,v1\nb.png,x,v1\nc.png,y,\n")
+    assert find(path, patient="scan").table["patient"].tolist() == ["v1", "v1", "c.png"]
+
+
 def test_known_patients_cannot_be_declared_away(tmp_path):
     with pytest.raises(InputError, match="the names tell the patients"):
         find(lay(tmp_path, OCT2017), patient="scan")
@@ -213,6 +218,8 @@ def test_headers_tell_the_patient_when_nothing_else_does_or_when_trusted(tmp_pat
     def header(path):
         parts = (path.with_name("1A.tif"),) if path.name == "export.xml" else ()
         frames = {"export.xml": 2, "photo.dcm": 0}.get(path.name, 1)
+        if path.stem == "cut":
+            return Header(damaged=True)
         return Header(frames=frames, patient=f"id-{path.stem}", eye="OD", parts=parts)
 
     monkeypatch.setattr(discovery, "read_header", header)
@@ -223,6 +230,7 @@ def test_headers_tell_the_patient_when_nothing_else_does_or_when_trusted(tmp_pat
         ("DME/b.dcm", "id-b", "OD"),
     ]
     assert noted(flat, "hold no B-scan")
+    assert cells(find(lay(flat.root, ["DME/cut.dcm"])))[-1] == ("DME/cut.dcm", "DME")
     tree = lay(tmp_path / "tree", ["CNV/p1/a.dcm", "DME/p2/b.dcm"])
     assert find(tree).table["patient"].tolist() == ["p1", "p2"]
     assert find(tree, trust="headers").table["patient"].tolist() == ["id-a", "id-b"]

@@ -84,6 +84,13 @@ def test_the_held_out_patients_do_not_depend_on_the_number_of_folds(dataset, see
     assert len({tuple(s.rows(fold, "test")) for s in (few, many) for fold in range(s.folds)}) == 1
 
 
+def test_large_patients_are_held_out_as_often_as_small_ones():
+    dataset = dataset_of(["a" * 12, "b" * 12] + ["aa", "bb"] * 50)
+    held = np.array([split(dataset, seed, holdout=0.2).roles[0] == 2 for seed in range(60)])
+    assert held[:, :24].mean() == pytest.approx(0.2, abs=0.08)
+    np.testing.assert_allclose(held.mean(axis=1), 0.2, atol=0.05)
+
+
 def test_a_seed_gives_the_same_folds_on_every_machine_and_another_seed_others():
     dataset = dataset_of(["a" * (1 + n % 3) for n in range(8)] + ["b", "ab", "bb", "b"])
     first = ~dataset.table["patient"].duplicated().to_numpy()
