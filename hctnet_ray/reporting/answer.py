@@ -2,14 +2,27 @@
 
 from dataclasses import dataclass
 
+from hctnet_ray.evaluation.scores import Scores
 from hctnet_ray.evaluation.summary import Comparison, Summary
-from hctnet_ray.reporting.wording import METRICS, decimal, listing, percent, plural, probability
+from hctnet_ray.reporting.wording import GAP, METRICS, decimal, listing, percent, plural, probability
 
 
 @dataclass(frozen=True)
 class Answer:
     headline: str
     sentences: list[str]
+
+
+def ranked(summary: Summary) -> list[str]:
+    """Every entry: the best first, and those without a mean last."""
+    return list(dict.fromkeys([*summary.verdict.ranking, *summary.methods]))
+
+
+def shortfall(scores: Scores) -> str:
+    """What stands in for the means of an entry that lacks whole folds; "" if it lacks none."""
+    if not scores.runs:
+        return GAP
+    return "incomplete" if len(scores.confusions) < len(scores.folds) else ""
 
 
 def answer(summary: Summary) -> Answer:
@@ -23,10 +36,8 @@ def answer(summary: Summary) -> Answer:
     interval = (
         f" (95% interval {percent(estimate.ci[0], 1)} to {percent(estimate.ci[1], 1)})" if estimate.ci else ""
     )
-    sentences = [
-        f"{best} has an {name} of {percent(estimate.mean, 1)}%{interval} on {plural(scores.scans, 'test scan')} "
-        f"of {plural(scores.patients, 'patient')}."
-    ]
+    tested = f"{plural(scores.scans, 'test scan')} of {plural(scores.patients, 'patient')}"
+    sentences = [f"{best} has an {name} of {percent(estimate.mean, 1)}%{interval} on {tested}."]
     rivals = [found for label in verdict.ranking[1:] if (found := summary.comparison(best, label))]
     if rivals:
         sentences.append(_lead(rivals[0], len(summary.methods) > 2))
@@ -36,8 +47,8 @@ def answer(summary: Summary) -> Answer:
         if verdict.not_separated:
             sentences.append(f"This study cannot tell it from {listing(verdict.not_separated)}.")
     if verdict.not_separated:
-        sentences.append("That does not show that they are equally good.")
-    if len(rivals) < len(verdict.ranking) - 1:
+        sentences.append("A lead that could be chance does not show that methods are equally good.")
+    if summary.reference and len(rivals) < len(verdict.ranking) - 1:
         sentences.append(f"Each method was tested only against the reference, {summary.reference}.")
     return Answer(_headline(summary, best, rivals), sentences)
 
@@ -46,10 +57,10 @@ def _headline(summary: Summary, best: str, rivals: list[Comparison]) -> str:
     verdict = summary.verdict
     means = {label: summary.methods[label].metrics[verdict.metric].mean or 0 for label in verdict.ranking}
     tied = [label for label, mean in means.items() if means[best] - mean < 1e-12]
-    among = "" if len(verdict.ranking) == len(summary.methods) else " of the methods with a complete score"
+    among = "" if len(verdict.ranking) == len(summary.methods) else " of the ranked methods"
     if len(verdict.ranking) == 1:
         score = f"{best} reaches {percent(means[best], 1)}% {METRICS[verdict.metric]}"
-        return f"{score}, and no other method has a complete score." if among else f"{score}."
+        return f"{score}, and no other method could be ranked." if among else f"{score}."
     if len(tied) > 1:
         return f"{listing(tied)} tie for the highest score{among}."
     if len(verdict.beats) == len(verdict.ranking) - 1:

@@ -126,6 +126,6 @@ def dress(ax: Axes, title: str = "", x: str = "", y: str = "", *, grid: str = "y
     ax.yaxis.set_label_coords(-0.42 / width, 0.5)
     for axis in grid:
         (ax.xaxis if axis == "x" else ax.yaxis).grid(True)
-    for scale in (ax.xaxis, ax.yaxis):
+    for scale, bins in ((ax.xaxis, max(5, round(width * 1.5))), (ax.yaxis, 6)):
         if isinstance(locator := scale.get_major_locator(), AutoLocator):
-            locator.set_params(nbins=4)
+            locator.set_params(nbins=bins, steps=[1, 2, 5, 10])

@@ -23,7 +23,7 @@ def draw_matrices(
     }
     digits = max((len(text) for rows in texts.values() for row in rows for text in row), default=1)
     space = _WIDTH - label
-    cell = min(max(24, 4.8 * digits + 4), (space - 12) / len(names))
+    cell = min(max(min(24, 250 / len(names)), 4.8 * digits + 3), (space - 12) / len(names))
     columns = min(len(panels), max(1, int(space / (cell * len(names) + 12))))
     columns = -(-len(panels) // -(-len(panels) // columns))  # rows of even length
     cell = min(46, (space / columns - 12) / len(names))

@@ -20,7 +20,7 @@ _SIZES = {
     "patch_size": "patches of side {}",
     "embedding": "an embedding of width {}",
     "depth": "a depth of {}",
-    "heads": "attention with a head count of {}",
+    "heads": "{}-head attention",
     "drop_path": "stochastic depth of {:g}",
     "pretrained": "pretrained weights",
 }
@@ -57,10 +57,8 @@ def _protocol(results: Results, summary: Summary) -> Iterator[str]:
     classes = f"{len(results.classes)} classes ({listing(results.classes)})"
     if results.splits is None:
         scores = max(summary.methods.values(), key=lambda s: s.scans)
-        yield (
-            f"Predictions were scored on {plural(scores.scans, kind)} of {plural(scores.patients, 'patient')} in "
-            f"{classes}, in {plural(len(summary.folds), 'fold')}."
-        )
+        tested = f"{plural(scores.scans, kind)} of {plural(scores.patients, 'patient')}"
+        yield f"Predictions were scored on {tested} in {classes}, in {plural(len(summary.folds), 'fold')}."
     else:
         patients = plural(results.splits["patient"].nunique(), "patient")
         yield f"The data were {plural(len(results.splits), kind)} of {patients} in {classes}."
@@ -77,8 +75,6 @@ def _splitting(splits: pd.DataFrame) -> Iterator[str]:
     train, validation, test = (f"{(folds == role).to_numpy().mean():.0%}" for role in ROLES)
     tested = folds == "test"
     shares = f"training on {train} of the patients, validating on {validation} and testing on {test}"
-    if len(splits) == splits["patient"].nunique():
-        yield "Each scan counted as a patient of its own."
     if folds.shape[1] == 1:
         yield f"They were split once by patient, {shares}."
     elif (tested.any(axis=1) == tested.all(axis=1)).all():
@@ -88,6 +84,8 @@ def _splitting(splits: pd.DataFrame) -> Iterator[str]:
         )
     else:
         yield f"They were cross-validated by patient in {folds.shape[1]} folds, each {shares}."
+    if len(splits) == len(roles):
+        yield "No two scans were known to be of one patient."
     if refit:
         yield "Each method was then trained again on all but the test patients, and that model was tested."
 
@@ -125,7 +123,8 @@ def _model(s: Settings) -> str:
 
 
 def _recipe(s: Settings) -> list[str]:
-    optimizer = [_OPTIMIZERS.get(s["optimizer"], s["optimizer"])] if s.get("optimizer") else []
+    name: str = s.get("optimizer", "")
+    optimizer = [_OPTIMIZERS.get(name, name)] if name else []
     return optimizer + _phrases(s, _RECIPE)
 
 
@@ -150,9 +149,7 @@ def _stopping(s: Settings) -> str:
         return ""
     if s.get("keep") == "last":
         return f"training ran for {length}, and the last weights were kept"
-    patience = (
-        f", stopping after {s['patience']} without a lower validation loss" if s.get("patience") else ""
-    )
+    patience = f", with a patience of {s['patience']}" if s.get("patience") else ""
     return f"training ran for at most {length}{patience}, and the epoch of lowest validation loss was kept"
 
 
@@ -185,7 +182,7 @@ def _svm(s: Settings) -> str:
     boxes, scales = (
         ", ".join(f"{value:g}" for value in s[key]) for key in ("box_constraints", "kernel_scales")
     )
-    return f"the SVM's box constraint ({boxes}) and relative kernel scale ({scales}) were chosen on validation rows"
+    return f"validation rows chose the SVM's box constraint ({boxes}) and relative kernel scale ({scales})"
 
 
 _ASPECTS = (

@@ -15,6 +15,7 @@ from hctnet_ray.reporting.wording import plural
 
 REQUIRED = ("fold", "image", "patient", "label", "prediction")
 MAX_CLASSES = 50
+_PROBABILITY = re.compile(r"(?i)^p(?:rob|roba|robability)?[ _.-]")
 _SAME_TEST = "Methods can be compared only on the same folds of the same scans."
 
 
@@ -42,7 +43,7 @@ def _read(path: Path) -> pd.DataFrame:
     table = _read_parquet(path) if is_parquet else read_table(path, REQUIRED, ["repeat"])
     if table.empty:
         raise InputError(f"{path} has no rows. It needs one for each test scan of each fold.")
-    table = table[[name for name in table if name in (*REQUIRED, "repeat") or name.lower().startswith("p_")]]
+    table = table[[name for name in table if name in (*REQUIRED, "repeat") or _PROBABILITY.match(name)]]
     if "repeat" not in table:
         table = table.assign(repeat=0)
     for name in (*REQUIRED, "repeat"):
@@ -112,7 +113,7 @@ def _scans(table: pd.DataFrame) -> pd.DataFrame:
 def _check_rows(path: Path, table: pd.DataFrame) -> None:
     if len(twice := table[table.duplicated(["fold", "repeat", "image"])]):
         raise InputError(
-            f"{path} has {some(twice['image'])} more than once in a fold, first in fold {twice['fold'].iloc[0]}. "
+            f"{path} has {some(twice['image'])} more than once in a fold. "
             "Keep one row for each scan, or tell trainings apart with a column 'repeat'."
         )
     scans = _scans(table)
@@ -164,8 +165,9 @@ def _check_same(path: Path, table: pd.DataFrame, other_path: Path, other: pd.Dat
 def _with_probabilities(path: Path, table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     known = {value_key(name): f"p_{name}" for name in classes}
     given = {}
-    for column in table.columns.difference([*REQUIRED, "repeat"]):
-        if name := known.get(value_key(_whole(column[2:]))):
+    candidates = table.columns.difference([*REQUIRED, "repeat"])
+    for column in candidates:
+        if name := known.get(value_key(_whole(_PROBABILITY.sub("", column)))):
             if name in given:
                 raise InputError(f"{path} has two columns that could be '{name}'. Remove one.")
             values = table[column]
@@ -175,20 +177,27 @@ def _with_probabilities(path: Path, table: pd.DataFrame, classes: Sequence[str])
                 if is_text
                 else values.to_numpy(float, na_value=np.nan)
             )
+    if not given and len(candidates) >= len(classes):
+        raise InputError(
+            f"{path}: the columns {some(candidates)} name no class. "
+            f"Call them {some(known.values())}, or remove them."
+        )
     kept = table[[*REQUIRED, "repeat"]]
     if all(np.isnan(values).all() for values in given.values()):
         return kept
     for name, values in given.items():
         if (wrong := ~((values >= 0) & (values <= 1 + 1e-4))).any():
+            found = "none" if np.isnan(value := values[wrong.argmax()]) else f"{value:g}"
             raise InputError(
                 f"{path}: '{name}' must hold a probability from 0 to 1 in every row, but data row "
-                f"{wrong.argmax() + 1} has {values[wrong.argmax()]:g}. Correct it, or remove the p_ columns."
+                f"{wrong.argmax() + 1} has {found}. Correct it, or remove the p_ columns."
             )
     missing = [name for name in known.values() if name not in given]
     if len(classes) == 2 and missing:
         given[missing[0]] = 1 - next(iter(given.values()))
     elif missing:
         raise InputError(
-            f"{path} has no column {some(missing)}. Give p_<class> for every class, or for none."
+            f"{path} has no column {some(missing)}. Its labels and predictions name {some(classes, 12)}: "
+            "correct any misspelt class, and give p_<class> for every class or for none."
         )
     return kept.assign(**given)

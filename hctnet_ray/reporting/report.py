@@ -10,7 +10,7 @@ from hctnet_ray.data.tables import write_csv
 from hctnet_ray.evaluation.summary import Summary, summarise
 from hctnet_ray.files import read_json, write_json, write_text
 from hctnet_ray.reporting import score_figures, score_tables, study_tables
-from hctnet_ray.reporting.answer import answer
+from hctnet_ray.reporting.answer import answer, ranked
 from hctnet_ray.reporting.canvas import styled
 from hctnet_ray.reporting.examples import examples_picture
 from hctnet_ray.reporting.feature_figures import thickness_pictures
@@ -21,7 +21,7 @@ from hctnet_ray.reporting.search_figures import search_pictures
 from hctnet_ray.reporting.table import Table
 from hctnet_ray.reporting.wording import SYNTHETIC
 
-MANIFEST = ".report-files.json"  # what the last report wrote, so that the next removes only its own files
+MANIFEST = "report-files.json"  # what the last report wrote, so that the next removes only its own files
 _FOLDERS = ("tables", "figures")
 
 
@@ -73,8 +73,8 @@ def write_report(results: Results, folder: Path) -> Summary:
 
 def _sections(results: Results, summary: Summary) -> dict[str, Sequence[Table | Picture | None]]:
     entries = results.entries
-    order = list(dict.fromkeys([*summary.verdict.ranking, *summary.methods]))
-    ranked = sorted(entries, key=lambda entry: order.index(entry.label))
+    order = ranked(summary)
+    best_first = sorted(entries, key=lambda entry: order.index(entry.label))
     searches = [search_pictures(title, trials) for title, trials in results.searches.items() if len(trials)]
     return {
         "Answer": [score_figures.ranking_picture(summary)],
@@ -88,17 +88,17 @@ def _sections(results: Results, summary: Summary) -> dict[str, Sequence[Table | 
         ],
         "Differences": score_tables.comparison_tables(summary),
         "Ablation": [score_figures.ablation_picture(summary, entries)],
-        "Noise": [*score_tables.noise_tables(summary), score_figures.noise_picture(summary)],
+        "Noise": [score_figures.noise_picture(summary), *score_tables.noise_tables(summary)],
         "Errors": [
             *sorted(score_figures.confusion_pictures(summary), key=lambda p: order.index(p.subject)),
             *(
                 examples_picture(e.label, e.examples)
-                for e in ranked
+                for e in best_first
                 if e.examples and results.settings.examples
             ),
         ],
         "Probabilities": [score_figures.roc_picture(summary), score_figures.reliability_picture(summary)],
-        "Training": [score_figures.learning_picture(summary, entries)],
+        "Training": [score_figures.learning_picture(entry, summary.verdict.metric) for entry in best_first],
         "Search": [picture for kind in zip(*searches, strict=True) for picture in kind],
         "Features": [
             *([] if results.thickness is None else thickness_pictures(results.thickness)),

@@ -8,21 +8,28 @@ from matplotlib.ticker import MaxNLocator
 
 from hctnet_ray.evaluation.scores import Estimate
 from hctnet_ray.evaluation.summary import Summary
-from hctnet_ray.reporting.canvas import ALERT, INK, MUTED, RULE, colour, dress, panels, room, to_svg
+from hctnet_ray.reporting.answer import ranked, shortfall
+from hctnet_ray.reporting.canvas import ACCENT, ALERT, INK, RULE, colour, dress, panels, room, to_svg
 from hctnet_ray.reporting.matrices import draw_matrices
 from hctnet_ray.reporting.picture import Picture, short
 from hctnet_ray.reporting.results import EntryResults
-from hctnet_ray.reporting.wording import GAP, METRICS, UNDEFINED, percent
+from hctnet_ray.reporting.wording import METRICS, UNDEFINED, percent
 
-ABLATION = ("vit", "vit-llfe", "vit-llfe-conv", "hctnet")
+ABLATION = {
+    "vit": "is the plain Transformer",
+    "vit-llfe": "has low-level feature extraction in front",
+    "vit-llfe-conv": "has the convolutional branch too",
+    "hctnet": "fuses the two branches by re-weighting",
+}
+_HALVES = [0, 0.5, 1], ["0", "0.5", "1"]
 
 
 def ranking_picture(summary: Summary) -> Picture:
     metric, colours = summary.verdict.metric, _colours(summary)
-    labels = list(dict.fromkeys([*summary.verdict.ranking, *summary.methods]))
+    labels = ranked(summary)
     names = [short(label) for label in labels]
     figure, (ax,) = panels(
-        1, 1, 0.36 * len(labels) + 0.1, left=room(names), above=0, widest=8.7 - room(names)
+        1, 1, 0.36 * len(labels) + 0.1, left=room(names), above=0, widest=8.65 - room(names)
     )
     for y, label in enumerate(labels):
         scores = summary.methods[label]
@@ -35,7 +42,7 @@ def ranking_picture(summary: Summary) -> Picture:
         if estimate.mean is not None:
             ax.plot(100 * estimate.mean, y, "o", color=colours[label], markersize=9, markeredgecolor="white")
         missing = estimate.mean is None
-        text = (UNDEFINED if scores.runs else GAP) if missing else f"{percent(estimate.mean, 1)}%"
+        text = (shortfall(scores) or UNDEFINED) if missing else f"{percent(estimate.mean, 1)}%"
         ax.text(
             1.015,
             y,
@@ -48,11 +55,14 @@ def ranking_picture(summary: Summary) -> Picture:
     dress(ax, x=f"{METRICS[metric].capitalize()} (%)", grid="x")
     ax.set_yticks(range(len(labels)), names, color=INK)
     ax.set_ylim(len(labels) - 0.4, -0.5)
-    ax.set_xlim(np.clip(ax.get_xlim(), -0.5, 100.5) if summary.verdict.best else (0, 100))
+    low, high = ax.get_xlim() if summary.verdict.best else (0, 100)
+    ax.set_xlim(max(low, -0.5), min(high, 100.5))
     ax.spines["left"].set_visible(False)
-    note = "Dots are means, bars are 95% intervals, and ticks are single folds."
+    note = "Dots are means and bars are 95% intervals." + " Ticks are single folds." * (
+        len(summary.folds) > 1
+    )
     if len(labels) > 1:
-        note += " All methods saw the same patients, so overlapping bars do not rule out a real difference."
+        note += " The methods share their test patients, so bars can overlap where a difference is real."
     return Picture("ranking", METRICS[metric].capitalize(), note, to_svg(figure))
 
 
@@ -87,10 +97,10 @@ def ablation_picture(summary: Summary, entries: Sequence[EntryResults]) -> Pictu
         legend=[(e.label, colours[e.label]) for e in steps],
     )
     for index, entry in enumerate(steps):
-        scores, offset = summary.methods[entry.label], 0.6 * (index / (len(steps) - 1) - 0.5)
+        scores, offset = summary.methods[entry.label], 0.48 * (index / (len(steps) - 1) - 0.5)
         groups = [scores.metrics[m] for m in METRICS], [c["accuracy"] for c in scores.per_class.values()]
         for ax, estimates in zip(axes, groups, strict=True):
-            _intervals(ax, np.arange(len(estimates)) + offset * 0.8, estimates, colours[entry.label], "o")
+            _intervals(ax, np.arange(len(estimates)) + offset, estimates, colours[entry.label], "o")
     ticks = [name.capitalize() for name in METRICS.values()], summary.classes
     for ax, title, names in zip(axes, ("Overall", "Accuracy of each class"), ticks, strict=True):
         dress(ax, title, y="%")
@@ -99,11 +109,8 @@ def ablation_picture(summary: Summary, entries: Sequence[EntryResults]) -> Pictu
             range(len(names)), [short(name, letters) for name in names], rotation=90 * (len(names) > 8)
         )
         ax.set_xlim(-0.5, len(names) - 0.5)
-    note = (
-        "From left to right in each group, modules are added to the plain Transformer: low-level feature "
-        "extraction, the convolutional branch, and re-weighting fusion. Means with 95% intervals; a method "
-        "without a mean leaves a gap. As the HCTNet paper's Figure 8."
-    )
+    parts = "; ".join(f"{entry.label} {ABLATION[str(entry.method)]}" for entry in steps)
+    note = f"{parts}. Means with 95% intervals, where they are defined. As the HCTNet paper's Figure 8."
     return Picture("ablation", "What each module adds", note, to_svg(figure))
 
 
@@ -120,7 +127,7 @@ def noise_picture(summary: Summary) -> Picture | None:
                 ax.axhline(100 * clean, color=colours[label], linestyle=":", linewidth=1)
         dress(ax, name.capitalize(), "Mean PSNR (dB)", "%")
         ax.invert_xaxis()
-    note = "Noise grows to the right. Means with 95% intervals; dotted lines are the scores on the original scans."
+    note = "Noise grows to the right. Means with 95% intervals; dotted lines are the original scans."
     return Picture("noise", "Scores under noise", note, to_svg(figure))
 
 
@@ -153,7 +160,9 @@ def roc_picture(summary: Summary) -> Picture | None:
 
 
 def reliability_picture(summary: Summary) -> Picture | None:
-    curves = {label: scores.reliability for label, scores in summary.methods.items() if scores.reliability}
+    curves = {
+        label: s.reliability for label, s in summary.methods.items() if s.reliability and not shortfall(s)
+    }
     if not curves:
         return None
     colours = _colours(summary)
@@ -165,7 +174,8 @@ def reliability_picture(summary: Summary) -> Picture | None:
         right.plot(curve.confidence, 100 * share, "o-", color=colours[label])
     _unit_square(left, "How often an answer is right", "Confidence", "Accuracy")
     dress(right, "How confident the answers are", "Confidence", "Scans in the bin (%)")
-    right.set(xlim=left.get_xlim(), xticks=left.get_xticks(), ylim=(0, None))
+    right.set(xlim=left.get_xlim(), ylim=(0, None))
+    right.set_xticks(*_HALVES)
     note = (
         "Uncalibrated probabilities of all runs, in bins; larger dots hold more scans. "
         "A curve below the diagonal is overconfident."
@@ -173,27 +183,25 @@ def reliability_picture(summary: Summary) -> Picture | None:
     return Picture("reliability", "Reliability", note, to_svg(figure))
 
 
-def learning_picture(summary: Summary, entries: Sequence[EntryResults]) -> Picture | None:
-    curves = {e.label: e.curves for e in entries if e.curves is not None and e.curves["epoch"].nunique() > 1}
-    if not curves:
+def learning_picture(entry: EntryResults, metric: str) -> Picture | None:
+    if entry.curves is None or entry.curves.empty or entry.curves["epoch"].nunique() < 2:
         return None
-    metric, colours = summary.verdict.metric, _colours(summary)
-    titles = {
-        "train_loss": "Training loss",
-        "validation_loss": "Validation loss",
-        f"validation_{metric}": f"Validation {metric.upper()} (%)",
-    }
-    figure, axes = panels(3, 3, 2.1, legend=[(label, colours[label]) for label in curves])
-    for ax, (column, title) in zip(axes, titles.items(), strict=True):
-        for label, curve in curves.items():
-            if column in curve:
-                runs = curve.pivot_table(column, "epoch", ["fold", "repeat"], dropna=False).astype(float)
-                values = runs.to_numpy() * (1 if column.endswith("loss") else 100)
-                ax.plot(runs.index, values, color=colours[label], linewidth=1, alpha=0.75)
+    figure, (left, right) = panels(
+        2, 2, 2.0, gap=0.8, legend=[("training", colour(1)), ("validation", ACCENT)]
+    )
+    lines = (
+        (left, "train_loss", colour(1), 1),
+        (left, "validation_loss", ACCENT, 1),
+        (right, f"validation_{metric}", ACCENT, 100),
+    )
+    for _, run in entry.curves.sort_values("epoch").groupby(["fold", "repeat"]):
+        for ax, column, shade, scale in lines:
+            if column in run:
+                ax.plot(run["epoch"], scale * run[column].astype(float), color=shade, linewidth=1, alpha=0.75)
+    for ax, title in ((left, "Loss"), (right, f"{METRICS[metric].capitalize()} (%)")):
         dress(ax, title, "Epoch")
-        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    note = "One line for each run. Losses compare only between methods that train on the same loss."
-    return Picture("learning", "Learning curves", note, to_svg(figure))
+        ax.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 5, 10]))
+    return Picture("learning", "Learning curves", "One line for each run.", to_svg(figure), entry.label)
 
 
 def _colours(summary: Summary) -> dict[str, str]:
@@ -215,4 +223,4 @@ def _unit_square(ax: Axes, title: str, x: str, y: str) -> None:
     dress(ax, title, x, y, grid="")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_ticks([0, 0.5, 1], ["0", "0.5", "1"], color=MUTED)
+        axis.set_ticks(*_HALVES)

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 from hctnet_ray.evaluation.scores import BINARY, Estimate, Scores
 from hctnet_ray.evaluation.summary import METHOD, Comparison, Summary
+from hctnet_ray.reporting.answer import ranked, shortfall
 from hctnet_ray.reporting.results import EntryResults
 from hctnet_ray.reporting.table import MISSING, Cell, Table, count, number
 from hctnet_ray.reporting.wording import METRICS, PER_CLASS, decimal, listing, probability
 
 _OVERALL = [f"{metric.upper()} (%)" for metric in METRICS]
 _TESTED = [f"{metric.upper()} {what}" for metric in METRICS for what in ("difference", "p (Holm)")]
+_PAIRED = [f"{metric.upper()} p" for metric in METRICS]
 _INTERVALS = "Means over folds, with 95% intervals."
 
 
@@ -43,7 +45,7 @@ def scores_table(summary: Summary, entries: Sequence[EntryResults]) -> Table:
     header = ["Method", "Class", *(f"{metric.capitalize()} (%)" for metric in PER_CLASS), *_OVERALL]
     note = (
         f"{_INTERVALS} OA is the share of scans classified rightly; OS and OP are the means of the classes' "
-        "sensitivity and precision. The highest value is bold. In the shape of the HCTNet paper's Tables 1 and 3."
+        "sensitivity and precision. The highest value is bold. As the HCTNet paper's Tables 1 and 3."
     )
     if timings:
         header.append("Time (ms)")
@@ -75,8 +77,8 @@ def further_table(summary: Summary) -> Table:
         for label, scores in summary.methods.items()
     ]
     note = (
-        f"{_INTERVALS} Specificity, F1 and AUC take each class against the rest and are averaged over classes. "
-        "AUC and the expected calibration error need probabilities."
+        f"{_INTERVALS} Specificity, F1 and AUC take each class against the rest and are averaged over "
+        "classes. AUC and the expected calibration error need probabilities."
     )
     return Table("further-scores", "Further scores", ["Method", *names.values()], [rows], note)
 
@@ -103,24 +105,24 @@ def patients_table(summary: Summary) -> Table | None:
 def two_class_table(summary: Summary) -> Table | None:
     blocks = []
     for part, methods in (("Validation", summary.validation), ("Test", summary.methods)):
-        rows = [
-            [Cell(label), *(_estimate(scores, scores.binary[m], fraction=m == "auc") for m in BINARY)]
+        rows = {
+            label: [_estimate(scores, scores.binary[m], fraction=m == "auc") for m in BINARY]
             for label, scores in methods.items()
             if scores.binary
-        ]
+        }
         if rows:
-            blocks.append([[None if index else Cell(part), *row] for index, row in enumerate(rows)])
+            blocks.append(_block(part, rows))
     header = ["Set", "Method", "Sensitivity (%)", "Specificity (%)", "F-score (%)", "Accuracy (%)", "AUC"]
-    note = _INTERVALS + " Validation patients guided the training, so their scores are optimistic." * bool(
-        summary.validation
-    )
+    note = _INTERVALS
+    if summary.validation:
+        note += " Validation patients guided the training, so their scores are optimistic."
     title = f"Detection, with {summary.positive} as the positive class"
     return Table("two-class", title, header, blocks, note, words=2) if blocks else None
 
 
 def comparison_tables(summary: Summary) -> list[Table]:
     """The verdict's tests and the paper's, with the higher-ranked entry of each pair first."""
-    order = list(dict.fromkeys([*summary.verdict.ranking, *summary.methods]))
+    order = ranked(summary)
     pairs = {
         (a, b): [found for metric in METRICS if (found := summary.comparison(a, b, metric))]
         for index, a in enumerate(order)
@@ -130,14 +132,14 @@ def comparison_tables(summary: Summary) -> list[Table]:
     if not pairs:
         return []
     verdicts = [[*map(Cell, pair), *_tested(tests)] for pair, tests in pairs.items()]
-    papers = [[*map(Cell, pair), *(_p(test.p_paired_t) for test in tests)] for pair, tests in pairs.items()]
+    papers = [[*map(Cell, pair), *_paired(tests)] for pair, tests in pairs.items()]
     verdict_note = (
         f"Differences are in points, with 95% intervals for each pair alone. {METHOD} It rests on "
         f"{summary.verdict.metric.upper()}; bold marks p below 0.05."
     )
     paper_note = (
-        "Given for comparison with the HCTNet paper's Table 2. It is not the verdict: it is uncorrected and "
-        "treats folds as independent, so where they share test patients it often calls equal methods different."
+        "As the HCTNet paper's Table 2. It is not the verdict: it is uncorrected and treats folds as "
+        "independent, so where they share test patients it often calls equal methods different."
     )
     header = ["Method", "Against"]
     return [
@@ -147,7 +149,7 @@ def comparison_tables(summary: Summary) -> list[Table]:
         Table(
             "paired-t-test",
             "The paper's paired t-test over folds",
-            [*header, "OA p", "OS p", "OP p"],
+            header + _PAIRED,
             [papers],
             paper_note,
             words=2,
@@ -156,39 +158,43 @@ def comparison_tables(summary: Summary) -> list[Table]:
 
 
 def noise_tables(summary: Summary) -> list[Table]:
-    scored, tested = [], []
+    scored, tested, paired = [], [], []
     for label, levels in summary.noise.items():
         noisy = {f"Noisy, {level.psnr:g} dB": level for level in levels}
-        sets: Mapping[str, Scores] = {"Original": summary.methods[label]} | {
-            name: level.scores for name, level in noisy.items()
-        }
-        scored.append(
-            [
-                [None if index else Cell(label), Cell(name), *(_estimate(s, s.metrics[m]) for m in METRICS)]
-                for index, (name, s) in enumerate(sets.items())
-            ]
-        )
-        tested.append(
-            [
-                [
-                    None if index else Cell(label),
-                    Cell(name),
-                    *_tested(level.comparisons.values()),
-                    *(_p(level.comparisons[m].p_paired_t) for m in METRICS),
-                ]
-                for index, (name, level) in enumerate(noisy.items())
-            ]
-        )
+        sets = {"Original": summary.methods[label]} | {name: level.scores for name, level in noisy.items()}
+        tests = {name: [level.comparisons[m] for m in METRICS] for name, level in noisy.items()}
+        scored.append(_block(label, {name: _overall(scores) for name, scores in sets.items()}))
+        tested.append(_block(label, {name: _tested(found) for name, found in tests.items()}))
+        paired.append(_block(label, {name: _paired(found) for name, found in tests.items()}))
     if not scored:
         return []
     header = ["Method", "Scans"]
-    note = "The same models, scored again under Gaussian noise of the given mean PSNR. In the shape of the HCTNet paper's Table 4."
-    test_note = "Noisy minus original, in points. Holm's correction is over a method's noise levels. The paper's paired t-test is given for comparison only."
-    papers = [f"{metric.upper()} paired t" for metric in METRICS]
+    notes = (
+        "The same models under Gaussian noise of the given mean PSNR. As the HCTNet paper's Table 4.",
+        "Noisy minus original, in points, with 95% intervals. Holm's correction is over the noise levels.",
+        "The paper's test of noisy against original scans, given for comparison. It is not the verdict.",
+    )
     return [
-        Table("noise", "Scores on noisy and original scans", header + _OVERALL, scored, note, words=2),
-        Table("noise-tests", "What the noise changed", header + _TESTED + papers, tested, test_note, words=2),
+        Table("noise", "Scores on noisy and original scans", header + _OVERALL, scored, notes[0], words=2),
+        Table("noise-tests", "What the noise changed", header + _TESTED, tested, notes[1], words=2),
+        Table(
+            "noise-t-test",
+            "Noise: the paired t-test",
+            header + _PAIRED,
+            paired,
+            notes[2],
+            words=2,
+            folded=True,
+        ),
     ]
+
+
+def _block(name: str, rows: Mapping[str, Sequence[Cell]]) -> list[list[Cell | None]]:
+    return [[None if i else Cell(name), Cell(key), *cells] for i, (key, cells) in enumerate(rows.items())]
+
+
+def _overall(scores: Scores) -> list[Cell]:
+    return [_estimate(scores, scores.metrics[metric]) for metric in METRICS]
 
 
 def _highest(estimates: Iterable[Estimate]) -> float | None:
@@ -206,8 +212,8 @@ def _estimate(
 ) -> Cell:
     digits, scale = (3, 1) if fraction else (2, 100)
     cell = number(estimate.mean, digits, scale, strong=best is not None and estimate.mean == best)
-    if not scores.runs:
-        cell = MISSING
+    if reason := shortfall(scores):
+        cell = Cell(reason, math.nan)
     if not interval:
         return cell
     sd = math.nan if estimate.sd is None else estimate.sd * scale
@@ -221,16 +227,16 @@ def _with_interval(cell: Cell, ci: tuple[float, float] | None, digits: int, scal
     return replace(cell, detail=detail, extra={"low": low * scale, "high": high * scale})
 
 
-def _p(p: float | None, strong: bool = False) -> Cell:
-    return replace(number(p, strong=strong), text=probability(p))
+def _paired(tests: Iterable[Comparison]) -> list[Cell]:
+    return [replace(number(test.p_paired_t), text=probability(test.p_paired_t)) for test in tests]
 
 
 def _tested(tests: Iterable[Comparison]) -> list[Cell]:
-    return [
-        cell
-        for test in tests
-        for cell in (
+    cells = []
+    for test in tests:
+        plain = {"before correction": math.nan if test.p is None else test.p}
+        cells += [
             _with_interval(number(test.difference, scale=100, sign="+"), test.ci, 1, 100),
-            _p(test.p_holm, test.significant),
-        )
-    ]
+            replace(number(test.p_holm, strong=test.significant), text=probability(test.p_holm), extra=plain),
+        ]
+    return cells

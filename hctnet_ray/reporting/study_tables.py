@@ -19,22 +19,26 @@ def fold_columns(splits: pd.DataFrame) -> list[str]:
 
 def data_table(results: Results) -> Table | None:
     blocks: dict[str, list[list[Cell | None]]] = {}
+    records = []
     for fold, role, rows in _partitions(results):
         scans = rows["label"].value_counts()
         patients = rows.drop_duplicates()["label"].value_counts()
-        sizes = [(scans.get(name, 0), patients.get(name, 0)) for name in results.classes]
-        sizes.append((len(rows), rows["patient"].nunique()))
-        cells = [Cell(f"{n:,}", int(n), f"{p:,}", {"patients": int(p)}) for n, p in sizes]
+        sizes = [(name, scans.get(name, 0), patients.get(name, 0)) for name in results.classes]
+        sizes.append(("All classes", len(rows), rows["patient"].nunique()))
+        records += [(fold, role, *size) for size in sizes]
+        cells = [Cell(f"{n:,}", detail=f"{p:,}") for _, n, p in sizes]
         block = blocks.setdefault(fold, [])
         block.append([None if block else Cell(fold), Cell(role), *cells])
-    header = ["Fold", "Role", *(f"{name} scans" for name in results.classes), "Total"]
-    note = (
-        "Scans, with their patients in small print. A patient with scans of several classes counts in each."
-    )
-    return (
-        Table("data", "Patients and scans by class and fold", header, list(blocks.values()), note, words=2)
-        if blocks
-        else None
+    if not blocks:
+        return None
+    return Table(
+        "data",
+        "Scans and patients by class and fold",
+        ["Fold", "Role", *results.classes, "All classes"],
+        list(blocks.values()),
+        "Scans, with their patients in small print. A patient with scans of several classes counts in each.",
+        words=2,
+        tidy=pd.DataFrame(records, columns=["Fold", "Role", "Class", "Scans", "Patients"]),
     )
 
 
@@ -69,16 +73,11 @@ def cost_table(entries: Sequence[EntryResults]) -> Table | None:
     rows, blank = [], Cell("–", math.nan)
     for entry in entries:
         size = count(entry.parameters) if entry.parameters else blank
+        hardware, times = "not timed", [blank] * 3
         if timing := entry.timing:
+            hardware = timing.hardware
             times = [count(timing.batch_size), number(timing.model_ms), number(timing.preparation_ms)]
-        rows.append(
-            [
-                Cell(entry.label),
-                Cell(timing.hardware if timing else "not timed"),
-                size,
-                *(times if timing else [blank] * 3),
-            ]
-        )
+        rows.append([Cell(entry.label), Cell(hardware), size, *times])
     header = ["Method", "Hardware", "Parameters", "Batch size", "Model (ms)", "Preparation (ms)"]
     note = "Times are per image. Preparation is reading, cropping, resizing and descriptors, on one core."
     return Table("cost", "Size and time per image", header, [rows], note, words=2)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from hctnet_ray.reporting.wording import GAP, decimal
+from hctnet_ray.reporting.wording import GAP, decimal, printable
 
 _LATEX = str.maketrans(
     {c: f"\\{c}" for c in "&%$#_{}"}
     | {c: f"{{{c}}}" for c in "[]*"}  # after a row's \\ these would be its arguments
-    | dict.fromkeys(map(chr, range(32)), " ")
     | {
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
@@ -21,6 +20,8 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
         "−": "$-$",
         "±": r"$\pm$",
+        "≥": r"$\geq$",
+        "≤": r"$\leq$",
         "×": r"$\times$",
         "–": "--",
         "’": "'",
@@ -62,10 +63,11 @@ class Table:
     note: str = ""
     words: int = 1  # how many leading columns hold words
     folded: bool = False  # shown on request
+    tidy: pd.DataFrame | None = None  # for the CSV, where another shape serves a spreadsheet better
 
     def frame(self) -> pd.DataFrame:
         """Unrounded values, with one value in each cell."""
-        return pd.DataFrame(list(self._records()))
+        return pd.DataFrame(list(self._records())) if self.tidy is None else self.tidy
 
     def _records(self) -> Iterator[dict[str, str | float]]:
         for block in self.blocks:
@@ -77,22 +79,47 @@ class Table:
                     record |= {f"{name} {key}": value for key, value in cell.extra.items()}
                 yield record
 
+    @property
+    def long(self) -> bool:
+        return sum(map(len, self.blocks)) > 40
+
     def latex(self, mark: str = "") -> str:
-        """A float that needs only the booktabs package."""
-        columns = "l" * self.words + "r" * (len(self.header) - self.words)
-        caption = " ".join(filter(None, (f"{self.title}.", mark, self.note)))
-        lines = [r"\begin{table}", r"\centering\small", rf"\caption{{{caption.translate(_LATEX)}}}"]
-        lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", _latex_row([Cell(h) for h in self.header])]
+        """A float that shrinks to fit the line or, if it is longer than a page, a longtable."""
+        columns = "{" + "l" * self.words + "r" * (len(self.header) - self.words) + "}"
+        caption = r"\caption{" + _latex(" ".join(filter(None, (f"{self.title}.", mark, self.note)))) + "}"
+        body = [r"\toprule", _latex_row([Cell(name) for name in self.header])]
         for block in self.blocks:
-            lines += [r"\midrule", *map(_latex_row, block)]
-        return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+            body += [r"\midrule", *(_latex_row(row, stacked=self.long) for row in block)]
+        if self.long:
+            start = [
+                r"{\scriptsize\setlength{\tabcolsep}{3pt}",
+                r"\begin{longtable}" + columns,
+                caption + r"\\",
+            ]
+            end = [r"\end{longtable}}"]
+        else:
+            fit = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+            start = [r"\begin{table}\centering\small", caption, fit, r"\begin{tabular}" + columns]
+            end = [r"\end{tabular}}", r"\end{table}"]
+        needs = r"% Needs \usepackage{booktabs,graphicx,longtable}"
+        return "\n".join([needs, *start, *body, r"\bottomrule", *end, ""])
 
 
-def _latex_row(row: Sequence[Cell | None]) -> str:
-    return " & ".join("" if cell is None else _latex_cell(cell) for cell in row) + r" \\"
+def _latex(text: str) -> str:
+    return printable(text).translate(_LATEX)
 
 
-def _latex_cell(cell: Cell) -> str:
-    text = cell.text.translate(_LATEX)
-    text = rf"\textbf{{{text}}}" if cell.strong else text
-    return rf"{text} {{\scriptsize {cell.detail.translate(_LATEX)}}}" if cell.detail else text
+def _latex_row(row: Sequence[Cell | None], stacked: bool = False) -> str:
+    return " & ".join(_latex_cell(cell, stacked) if cell else "" for cell in row) + r" \\"
+
+
+def _latex_cell(cell: Cell, stacked: bool) -> str:
+    text = rf"\textbf{{{_latex(cell.text)}}}" if cell.strong else _latex(cell.text)
+    if not cell.detail:
+        return text
+    detail = rf"{{\scriptsize ({_latex(cell.detail)})}}"
+    return (
+        rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{text}\\{detail}\end{{tabular}}"
+        if stacked
+        else f"{text} {detail}"
+    )

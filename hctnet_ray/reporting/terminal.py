@@ -7,7 +7,7 @@ from rich.text import Text
 
 from hctnet_ray.evaluation.scores import Estimate, Scores
 from hctnet_ray.evaluation.summary import Summary
-from hctnet_ray.reporting.answer import answer
+from hctnet_ray.reporting.answer import answer, ranked, shortfall
 from hctnet_ray.reporting.wording import GAP, METRICS, PER_CLASS, percent, printable
 
 _OVERALL = [f"{metric.upper()} %" for metric in METRICS]
@@ -17,13 +17,13 @@ def show_summary(summary: Summary, console: Console) -> None:
     """Print each entry by class and by fold, then all entries together, then the verdict."""
     for label, scores in summary.methods.items():
         console.print(Text("\n") + _text(label, "bold"))
-        if scores.runs:
+        if not shortfall(scores):
             console.print(_by_class(scores), "")
         console.print(_by_fold(scores))
     if len(summary.methods) > 1:
         metric = summary.verdict.metric
         table = _table("Method", *_OVERALL, f"95% interval of {metric.upper()}")
-        for label in dict.fromkeys([*summary.verdict.ranking, *summary.methods]):
+        for label in ranked(summary):
             scores = summary.methods[label]
             ci = scores.metrics[metric].ci
             means = [_mean(scores, scores.metrics[name]) for name in METRICS]
@@ -59,7 +59,7 @@ def _by_fold(scores: Scores) -> Table:
 
 
 def _mean(scores: Scores, estimate: Estimate) -> str:
-    return percent(estimate.mean) if scores.runs else GAP
+    return shortfall(scores) or percent(estimate.mean)
 
 
 def _table(first: str, *numbers: str) -> Table:

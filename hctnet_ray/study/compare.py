@@ -94,9 +94,7 @@ def _check_folder(folder: Path, methods: Sequence[str]) -> None:
                 f"{folder} holds a comparison with {some(lost)}, which would be lost. Choose another --out."
             )
     elif taken := [name for name in _REPORT if (folder / name).exists()]:
-        raise InputError(
-            f"{folder} already has {some(taken, 4)}, which would be overwritten. Choose another --out."
-        )
+        raise InputError(f"{folder} already has {some(taken, 4)}, which would be lost. Choose another --out.")
 
 
 def _warnings(entries: Sequence[EntryResults], classes: Sequence[str]) -> Iterator[str]:
@@ -104,11 +102,11 @@ def _warnings(entries: Sequence[EntryResults], classes: Sequence[str]) -> Iterat
     test = entries[0].test
     if divided := _divided_patients(test):
         yield (
-            f"The folds divide the scans of {plural(divided, 'patient')}. If a model trained on some scans of "
-            "a patient and was tested on others, its scores are too high."
+            f"The folds divide the scans of {plural(divided, 'patient')}. If a model trained on some scans "
+            "of a patient and was tested on others, its scores are too high."
         )
     if unseen := sorted(set(classes) - set(test["label"].unique())):
-        yield f"No scan is labelled {listing(unseen)}, which a method predicted. Check for a misspelt class."
+        yield f"No scan is labelled {listing(unseen)}, which a method predicted. Is a class misspelt?"
     columns = [f"p_{name}" for name in classes]
     for entry in entries:
         if columns[0] in entry.test:
