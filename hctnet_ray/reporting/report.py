@@ -64,7 +64,10 @@ def write_report(results: Results, folder: Path) -> Summary:
         answer=answer(summary),
         sections=sections,
         paragraph=methods_paragraph(results, summary),
-        notes=[*results.notes, *(f"{entry.label}: {note}" for entry in entries for note in entry.notes)],
+        notes=[
+            *results.notes,
+            *(f"{entry.label}: {note}" for entry in entries for note in dict.fromkeys(entry.notes)),
+        ],
         mark=mark,
     )
     write_text(folder / "report.html", page)
