@@ -1,1 +1,49 @@
-"""Cross-validate, compare and use retinal OCT classifiers."""
+"""Cross-validate, compare and use retinal OCT classifiers.
+
+Each name is imported when it is first used, so that `import hctnet_ray` costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from hctnet_ray.errors import InputError, StudyError
+
+if TYPE_CHECKING:
+    from hctnet_ray.study.compare import compare
+    from hctnet_ray.study.cv import cross_validate
+    from hctnet_ray.study.demo import demo
+    from hctnet_ray.study.features import extract_features
+    from hctnet_ray.study.inspect import inspect
+    from hctnet_ray.study.results import Study, report
+
+_HOMES = {
+    "Study": "study.results",
+    "compare": "study.compare",
+    "cross_validate": "study.cv",
+    "demo": "study.demo",
+    "extract_features": "study.features",
+    "inspect": "study.inspect",
+    "report": "study.results",
+}
+
+__all__ = [
+    "InputError",
+    "Study",
+    "StudyError",
+    "compare",
+    "cross_validate",
+    "demo",
+    "extract_features",
+    "inspect",
+    "report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
@@ -17,3 +18,74 @@ def real_data():
     if not (folder := os.environ.get("HCTNET_TEST_DATA")):
         pytest.skip("needs real scans: set HCTNET_TEST_DATA")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def phantom_folder(tmp_path_factory):
+    """Synthetic scans: three classes, six patients each, two scans a patient."""
+    from hctnet_ray.data.phantoms import write_phantoms
+
+    folder = tmp_path_factory.mktemp("phantoms")
+    return write_phantoms(folder, patients_per_class=6, scans_per_patient=2, size=(96, 160))
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Options for a study that trains in a second."""
+    settings = {"input.height": 32, "input.width": 64, "train.batch_size": 8}
+    return {"preset": "small", "folds": 3, "epochs": 2, "settings": settings}
+
+
+@pytest.fixture(scope="session")
+def planned():
+    """Plans a study's runs and builds their inputs."""
+    from hctnet_ray.study.display import Display
+    from hctnet_ray.study.options import settings_from
+    from hctnet_ray.study.plan import plan_runs
+    from hctnet_ray.study.preparation import prepare
+
+    def plan(data, out, **options):
+        settings = settings_from(**options)
+        preparation = prepare(data, out, settings, Display(quiet=True))
+        runs = plan_runs(preparation, settings.entries)
+        for run in runs:
+            preparation.build(run.entry)
+        return runs
+
+    return plan
+
+
+@pytest.fixture(scope="session")
+def without_ray():
+    """A context in which studies train in this process. It gives the list of the runs that were trained."""
+    import torch
+
+    from hctnet_ray.runs.execute import attempt
+
+    @contextmanager
+    def context():
+        trained = []
+
+        def train_runs(runs, placement, watch):
+            failures = {}
+            for run in runs:
+                trained.append(run)
+                watch([run])
+                attempt(run, torch.device("cpu"))
+                if not run.folder.finished:
+                    failures[run.fingerprint] = run.folder.read_error()
+            return failures
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hctnet_ray.study.conduct.ray_for", lambda preparation: nullcontext())
+            patch.setattr("hctnet_ray.distributed.folds.train_runs", train_runs)
+            patch.setattr("hctnet_ray.runs.rescore.TIMED_SECONDS", 0)
+            yield trained
+
+    return context
+
+
+@pytest.fixture
+def trained(without_ray):
+    with without_ray() as runs:
+        yield runs

@@ -66,6 +66,10 @@ class Entry(Section):
         return "train" in self.spec.reads
 
     @property
+    def is_pretrained(self) -> bool:
+        return self.model.pretrained and not self.why_idle("model.pretrained")
+
+    @property
     def needs_features(self) -> bool:
         return "features" in self.spec.reads
 

@@ -13,6 +13,7 @@ from hctnet_ray.errors import InputError
 
 ENTRY_KEYS = keys_of(Entry)
 STUDY_KEYS = ["preset", "seed", "repeats", *keys_of(StudySettings)]
+MAPPINGS = ("data.columns", "data.label_map")  # a flag can set one of their items
 EPOCH_KEYS = ("train.epochs", "mlp.epochs")
 
 
@@ -42,6 +43,10 @@ def resolve(
     else:
         listed_now = listed
     aimed = {key: flags.pop(key) for key in list(flags) if key.startswith("methods.")}
+    for key in list(flags):
+        mapping, item = ".".join(key.split(".")[:2]), ".".join(key.split(".")[2:])
+        if item and mapping in MAPPINGS:
+            flags[mapping] = {**(flags.get(mapping) or written.get(mapping) or {}), item: flags.pop(key)}
     flags = _flat(flags, STUDY_KEYS + ENTRY_KEYS)
     timed = dict.fromkeys(EPOCH_KEYS, epochs) if epochs is not None else {}
 
@@ -175,7 +180,7 @@ def _entry(item: _Listed, recipe: Recipe, given: Mapping[str, Any], upstream: En
         return build(Entry, names | nested({**recipe.shared, **extra, **own, **given}))
 
     entry = merged({})
-    if entry.effective().get("model.pretrained"):
+    if entry.is_pretrained:
         entry = merged(recipe.frozen if entry.train.frozen else recipe.fine_tuning)
     return entry
 

@@ -29,7 +29,7 @@ class ResourceSettings(Section):
     decode_on_gpu: bool = False
     """Have DALI decode on the GPU."""
     cache: Path | None = None
-    """Folder of the stores. By default `HCTNET_CACHE`, or `hctnet-ray` in the user's cache folder."""
+    """Folder of the stores. By default `HCTNET_CACHE`, or `hctnet` in the user's cache folder."""
 
     @field_validator("gpus_per_run")
     @classmethod

@@ -1,1 +1,1 @@
-"""Every kind of method behind one interface, and the run that drives it."""
+"""Every kind of method behind one interface."""

@@ -37,10 +37,6 @@ def build_network(entry: Entry, classes: int, published: Path | None = None) -> 
     return _from_timm(entry, classes, size, published)
 
 
-def is_pretrained(entry: Entry) -> bool:
-    return bool(entry.effective().get("model.pretrained"))
-
-
 def _from_timm(entry: Entry, classes: int, size: tuple[int, int], published: Path | None) -> nn.Module:
     import timm
 
@@ -49,7 +45,7 @@ def _from_timm(entry: Entry, classes: int, size: tuple[int, int], published: Pat
         raise InputError(
             f"timm has no model {name!r}.{suggestion(name.partition('.')[0], timm.list_models())}"
         )
-    options: dict[str, Any] = {"num_classes": classes, "in_chans": 3 if is_pretrained(entry) else 1}
+    options: dict[str, Any] = {"num_classes": classes, "in_chans": 3 if entry.is_pretrained else 1}
     if published:
         options |= {
             "pretrained": True,
@@ -62,7 +58,8 @@ def _from_timm(entry: Entry, classes: int, size: tuple[int, int], published: Pat
 
 def _from_factory(method: str, classes: int, size: tuple[int, int]) -> nn.Module:
     module, _, name = method.partition(":")
-    factory = getattr(importlib.import_module(module), name)
+    if not callable(factory := getattr(importlib.import_module(module), name, None)):
+        raise InputError(f"{module} has no function {name}. It should take the number of classes.")
     network = factory(
         classes, **({"input_size": size} if "input_size" in inspect.signature(factory).parameters else {})
     )

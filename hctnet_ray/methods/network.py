@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hctnet_ray.config.entry import Entry
-from hctnet_ray.methods.architectures import build_network, is_pretrained
+from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Method, Model, Weights, log_loss
 from hctnet_ray.models.classifier import ScanClassifier
 from hctnet_ray.training.batches import Scans, pixel_statistics
@@ -51,7 +51,7 @@ class NetworkMethod(Method):
         assert fold.inputs.scans is not None
         torch.manual_seed(fold.seed)
         network: Any = build_network(self.entry, fold.classes, fold.start)
-        if is_pretrained(self.entry):
+        if self.entry.is_pretrained:
             mean, deviation = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
         else:
             mean, deviation = ([value] for value in pixel_statistics(fold.inputs.scans, fold.train))

@@ -32,7 +32,7 @@ def augment(scans: Tensor, settings: TrainSettings) -> Tensor:
             *(down * sin * width / height, down * cos, around_zero(2 * settings.shift)),
         ]
         grid = F.affine_grid(torch.stack(matrix, 1).view(batch, 2, 3), list(scans.shape), align_corners=False)
-        scans = F.grid_sample(scans, grid, padding_mode="border", align_corners=False)
+        scans = F.grid_sample(scans, grid, align_corners=False)
     if settings.intensity:
         gamma, gain = (1 + around_zero(settings.intensity).view(batch, 1, 1, 1) for _ in range(2))
         scans = (scans.clamp(min=1e-4).log() * gamma).exp() * gain  # several times faster than `pow`

@@ -1,0 +1,3 @@
+from hctnet_ray.cli.main import main
+
+main()

@@ -1,0 +1,80 @@
+"""The commands that look at data without training."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import hctnet_ray
+from hctnet_ray.cli import options as o
+from hctnet_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from hctnet_ray.config.study import StudySettings
+
+
+def inspect(
+    data: o.Data,
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
+    out: Annotated[str | None, Option(metavar="DIR", help="Where the contact sheet and findings go.")] = None,
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+) -> None:
+    """Show what was found, and what is wrong with it."""
+    from rich.console import Console
+
+    from hctnet_ray.reporting.inspection import show_inspection
+
+    settings = _settings(config, assignments, "data", "resources.cache")
+    inspection = hctnet_ray.inspect(data, settings=settings.data, out=out, cache=settings.resources.cache)
+    if as_json:
+        print(json.dumps(inspection.to_json()))
+    else:
+        show_inspection(inspection, Console())
+
+
+def features(
+    data: o.Data,
+    out: Annotated[str, Option(metavar="FILE.csv", help="Where the table goes.")],
+    config: o.Config = None,
+    assignments: o.Assignments = None,
+) -> None:
+    """Write the hand-crafted descriptors, one row per scan. Needs no labels."""
+    from hctnet_ray.study.display import Display
+
+    settings = _settings(config, assignments, "data", "features")
+    table = hctnet_ray.extract_features(
+        data, out, data_settings=settings.data, settings=settings.entries[0].features
+    )
+    display = Display()
+    display.say(f"Described {len(table):,} of the scans in {out}")
+    for note in table.attrs["notes"]:
+        display.note(note)
+
+
+def cache(
+    clear: Annotated[bool, Option("--clear", help="Delete it all; it is made again as needed.")] = False,
+) -> None:
+    """List or clear the cache of decoded scans, audits and descriptors."""
+    from hctnet_ray.data.cache import cache_folder, clear_cache, list_cache
+
+    folder = cache_folder()
+    entries = clear_cache(folder) if clear else list_cache(folder)
+    for entry in entries:
+        print(
+            f"{entry.bytes / 1e6:10,.1f} MB  {entry.written:%Y-%m-%d %H:%M}  {entry.kind}/{entry.path.name}"
+        )
+    print(
+        f"{sum(entry.bytes for entry in entries) / 1e6:10,.1f} MB  {'deleted from' if clear else 'in'} {folder}"
+    )
+
+
+def _settings(config: str | None, assignments: list[str] | None, *read: str) -> "StudySettings":
+    """A study file may hold anything, but a flag must be one of those that the command reads."""
+    from hctnet_ray.study.options import settings_from
+
+    flags = o.assigned(assignments)
+    settings = settings_from(config=config, methods="handcrafted-mlp", settings=flags)
+    if idle := [key for key in flags if not key.startswith(read)]:
+        raise InputError(f"{idle[0]} has no effect on this command, which reads {' and '.join(read)}.")
+    return settings

@@ -1,0 +1,34 @@
+"""The arguments and flags that several commands take."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Data = Annotated[
+    str, Argument(help="A folder of scans, or a table with the columns image, label and patient.")
+]
+StudyFolder = Annotated[str, Argument(metavar="DIR", help="A study's folder.")]
+Out = Annotated[str, Option(metavar="DIR", help="The study's folder. The same command again resumes it.")]
+Preset = Annotated[str | None, Option(metavar="paper|default|small", help="The model and recipe.")]
+Config = Annotated[str | None, Option(metavar="FILE.yaml", help="A study file. Flags win over it.")]
+Methods = Annotated[
+    str | None, Option(metavar="A,B", help="Built-in names, timm:NAME or package.module:factory.")
+]
+Folds = Annotated[int | None, Option(metavar="K", help="Number of folds; 5 unless set.")]
+Epochs = Annotated[int | None, Option(metavar="N", help="Most epochs to train.")]
+Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits and the trainings.")]
+Repeats = Annotated[int | None, Option(metavar="N", help="Trainings of each fold, with different seeds.")]
+GpusPerRun = Annotated[float | None, Option(metavar="X", help="Share of a GPU for each run; 0 for the CPU.")]
+Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting, such as train.lr=1e-3.")
+]
+Metric = Annotated[str | None, Option(metavar="oa|os|op", help="The metric of the verdict.")]
+Reference = Annotated[str | None, Option(metavar="LABEL", help="Compare every method with this one only.")]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="The positive one of two classes.")]
+
+
+def assigned(assignments: list[str] | None) -> dict[str, Any]:
+    from hctnet_ray.config.study_file import parse_assignment
+
+    return dict(map(parse_assignment, assignments or ()))

@@ -1,0 +1,77 @@
+"""The commands that run studies and report on them."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import hctnet_ray
+from hctnet_ray.cli import options as o
+
+
+def demo(out: o.Out = "runs/demo") -> None:
+    """Run a whole small study on generated, synthetic scans."""
+    hctnet_ray.demo(out)
+
+
+def cv(
+    data: o.Data,
+    out: o.Out,
+    preset: o.Preset = None,
+    config: o.Config = None,
+    methods: o.Methods = None,
+    folds: o.Folds = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    repeats: o.Repeats = None,
+    gpus_per_run: o.GpusPerRun = None,
+    address: o.Address = None,
+    assignments: o.Assignments = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Write splits.csv, print the plan and stop.")] = False,
+) -> None:
+    """Cross-validate methods and write the report."""
+    hctnet_ray.cross_validate(
+        data,
+        out,
+        preset=preset,
+        config=config,
+        methods=methods,
+        folds=folds,
+        epochs=epochs,
+        seed=seed,
+        repeats=repeats,
+        gpus_per_run=gpus_per_run,
+        address=address,
+        settings=o.assigned(assignments),
+        dry_run=dry_run,
+    )
+
+
+def report(
+    study: o.StudyFolder,
+    metric: o.Metric = None,
+    reference: o.Reference = None,
+    positive: o.Positive = None,
+    examples: Annotated[bool | None, Option(help="Show example scans.", show_default=False)] = None,
+) -> None:
+    """Rebuild the statistics and the report from a study's stored predictions."""
+    from hctnet_ray.study.display import Display
+
+    summary = hctnet_ray.report(
+        study, metric=metric, reference=reference, positive=positive, examples=examples
+    )
+    Display().results(summary, Path(study))
+
+
+def compare(
+    files: Annotated[list[str], Argument(metavar="FILE...", help="CSV or Parquet; a stem names its method.")],
+    out: Annotated[str, Option(metavar="DIR", help="Where the report goes.")],
+    metric: o.Metric = None,
+    reference: o.Reference = None,
+    positive: o.Positive = None,
+) -> None:
+    """Write the statistics and the report for prediction tables from any tool."""
+    from hctnet_ray.study.display import Display
+
+    summary = hctnet_ray.compare(files, out, metric=metric or "oa", reference=reference, positive=positive)
+    Display().results(summary, Path(out))

@@ -1,0 +1,62 @@
+"""Keeps a Ray that we start from contacting other hosts, or listening to them.
+
+Left alone, Ray reports usage, asks cloud metadata addresses who hosts it, probes a public resolver for its
+own address, and listens on every interface.
+"""
+
+import os
+import secrets
+import site
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from hctnet_ray.files import write_text
+
+LOOPBACK = "127.0.0.1"
+
+
+def private_environment(cache: Path) -> dict[str, str]:
+    """For Ray's own processes."""
+    # No switch stops the metadata requests. Ray skips them if its home holds a cluster's configuration.
+    home = cache / "ray-home"
+    write_text(home / "ray_bootstrap_config.yaml", "{}\n")
+    environment = {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what means "loopback only"
+        "RAY_GRAFANA_HOST": "DISABLED",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }
+    if "RAY_AUTH_TOKEN" not in os.environ and "RAY_AUTH_TOKEN_PATH" not in os.environ:
+        environment["RAY_AUTH_TOKEN_PATH"] = str(_users_token())
+    return environment
+
+
+def _users_token() -> Path:
+    """Where Ray's clients look for it, which is not in the private home."""
+    path = Path.home() / ".ray" / "auth_token"
+    if not path.exists():
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_text(secrets.token_hex(32))
+    return path
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the processes started in the block, and leave the caller's as they were."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

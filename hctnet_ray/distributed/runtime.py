@@ -1,0 +1,96 @@
+"""Joins the cluster that the user named, or starts a private Ray for one command."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from hctnet_ray.distributed.privacy import LOOPBACK, environment, private_environment
+from hctnet_ray.errors import InputError
+
+TRAIN_VARIABLES = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # also how soon a finished run is noticed
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each run; we checkpoint every epoch anyway
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+}
+
+
+def named_cluster(address: str | None) -> str | None:
+    """The cluster to join, if any. A Ray job has `RAY_ADDRESS` set."""
+    if (ray := sys.modules.get("ray")) and ray.is_initialized():
+        return ray.get_runtime_context().gcs_address
+    return address or os.environ.get("RAY_ADDRESS") or None
+
+
+@contextmanager
+def connected(address: str | None, cache: Path, log: Path) -> Iterator[None]:
+    """Ray is up inside the block. A connection that the caller made stays open."""
+    import ray
+
+    with ExitStack() as stack:
+        stack.enter_context(
+            environment({name: os.environ.get(name, v) for name, v in TRAIN_VARIABLES.items()})
+        )
+        if not ray.is_initialized():
+            address = named_cluster(address)
+            if address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost"):
+                # Ray reads the variable that does this at import, which may have happened already.
+                stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            stack.callback(ray.shutdown)
+            _join(address) if address else _start(cache)
+        stack.enter_context(_logging_to(log))
+        yield
+
+
+def _start(cache: Path) -> None:
+    import ray
+
+    from hctnet_ray.distributed.capacity import local_gpus
+
+    with environment(private_environment(cache)):
+        ray.init(
+            "local",
+            num_gpus=local_gpus(),
+            object_store_memory=512 * 2**20,  # scans travel in the store, not through Ray
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+
+
+def _join(address: str) -> None:
+    import ray
+
+    if "://" in address:
+        raise InputError(
+            f"{address} is not the address of a Ray head, such as 10.0.0.1:6379. To train from another "
+            "machine, use `ray job submit --address URL --working-dir . -- python jobs/cv.py ...`."
+        )
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+
+
+@contextmanager
+def _logging_to(log: Path) -> Iterator[None]:
+    import ray
+    import ray.train  # each of Ray's libraries sets up its own logger when imported
+
+    log.parent.mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(log, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    session = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
+    handler.stream.write(f"The logs of Ray's processes are in {session}\n")
+    handler.flush()
+    with ExitStack() as stack:
+        stack.callback(handler.close)
+        for name in ("ray", "ray.train", "ray.tune", "ray.data"):
+            logger = logging.getLogger(name)
+            stack.enter_context(
+                patch.multiple(logger, handlers=[handler], propagate=False, level=logging.INFO)
+            )
+        yield

@@ -1,0 +1,70 @@
+"""`runs/<fingerprint>/`: the source of truth for one run."""
+
+from dataclasses import dataclass
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from hctnet_ray.files import read_json, replacing
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, study: Path, fingerprint: str) -> "RunFolder":
+        return cls(study / "runs" / fingerprint)
+
+    @property
+    def record(self) -> Path:
+        """Written last: a run that has one is finished."""
+        return self.path / "run.json"
+
+    @property
+    def finished(self) -> bool:
+        return self.record.exists()
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def curves(self) -> Path:
+        return self.path / "curves.json"
+
+    @property
+    def timing(self) -> Path:
+        return self.path / "timing.json"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    def predictions(self, role: str, psnr: float | None = None) -> Path:
+        return self.path / (f"{role}.parquet" if psnr is None else f"{role}-{psnr:g}dB.parquet")
+
+    def write_predictions(self, table: pd.DataFrame, role: str, psnr: float | None = None) -> None:
+        with replacing(self.predictions(role, psnr)) as temporary:
+            table.to_parquet(temporary, index=False)
+
+    def read_curves(self) -> list[dict[str, Any]]:
+        """A row for each epoch so far."""
+        return read_json(self.curves) if self.curves.exists() else []
+
+    def read_facts(self) -> dict[str, Any]:
+        return read_json(self.record)["facts"]
+
+    def read_error(self) -> str:
+        """The exception that ended the last attempt, without the frames that led to it."""
+        lines = self.error.read_text(encoding="utf-8").splitlines()
+        last_frame = max(index for index, line in enumerate(lines) if line.startswith("  File "))
+        return " ".join(dropwhile(lambda line: line.startswith(" "), lines[last_frame:]))

@@ -1,0 +1,69 @@
+"""Tries a few steps of a network on blank scans, to plan a study's time and memory and to fail early."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.errors import InputError
+from hctnet_ray.methods.interface import Fold, Inputs
+from hctnet_ray.methods.network import NetworkMethod
+from hctnet_ray.runs.run import Run, Start
+from hctnet_ray.runs.start import allow_import
+from hctnet_ray.training.devices import describe
+
+CPU_PIXELS = 4 * 224 * 224  # a whole batch of a large network would take a CPU many seconds
+
+
+@dataclass(frozen=True)
+class Pace:
+    train_s: float  # for each scan
+    score_s: float
+    memory: int  # bytes that a training step needs
+    hardware: str
+    gpu_memory: int = 0  # of the whole card
+
+    def seconds(self, run: Run) -> float:
+        """If it trains for all its epochs."""
+        scored = len(run.validation) + len(run.test)
+        if run.entry.train.frozen:
+            return self.score_s * (len(run.train) + 2 * scored)
+        epoch = self.train_s * len(run.train) + self.score_s * len(run.validation)
+        return run.epochs * epoch + self.score_s * scored
+
+
+def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device) -> Pace:
+    allow_import(start.code)
+    size, on_gpu = (entry.input.height, entry.input.width), device.type == "cuda"
+    whole = entry.train.batch_size
+    batch = whole if on_gpu else min(whole, max(2, CPU_PIXELS // (size[0] * size[1])))
+    rows = np.arange(batch * (8 if on_gpu else 1))
+    inputs = Inputs(np.random.default_rng(0).integers(0, 256, (len(rows), *size), np.uint8))
+    fold = Fold(inputs, rows, rows[:0], rows % classes, classes, 0, device, start=start.weights)
+    trial = entry.changed({"train.batch_size": batch, "train.epochs": 2, "train.lr": 1e-9})
+    held: dict[int, int] = {}
+
+    def hold(tensor: torch.Tensor) -> torch.Tensor:
+        held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    learner = NetworkMethod(trial).learner(fold)
+    if (answer := learner.model().predict(inputs, rows[:2]).shape) != (2, classes):
+        raise InputError(f"{entry.method} turns 2 scans into logits of shape {answer}, not (2, {classes}).")
+    with torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor):
+        learner.train_epoch()
+    began = time.perf_counter()
+    learner.train_epoch()
+    trained = time.perf_counter()
+    model = learner.model()
+    model.predict(inputs, rows)
+    train_s, score_s = (trained - began) / len(rows), (time.perf_counter() - trained) / len(rows)
+    if on_gpu:
+        memory = torch.cuda.max_memory_reserved(device)
+        return Pace(train_s, score_s, memory, describe(device), torch.cuda.mem_get_info(device)[1])
+    # Weights, gradients, the optimiser's two moments and the best epoch, at four bytes each.
+    weights = model.facts()["parameters"] * 4
+    activations = max(sum(held.values()) - weights, 0) * whole // batch
+    return Pace(train_s, score_s, 2 * activations + 5 * weights, describe(device))

@@ -1,0 +1,48 @@
+"""Further measurements of a finished run's model: under noise, and against the clock."""
+
+import time
+from collections.abc import Mapping
+from statistics import median
+
+import numpy as np
+import torch
+
+from hctnet_ray.files import write_json
+from hctnet_ray.methods.interface import Inputs
+from hctnet_ray.runs.execute import model_of, open_inputs
+from hctnet_ray.runs.run import Run, Sources
+from hctnet_ray.training.devices import describe, synchronise
+
+TIMED_BATCH = {"cuda": 32, "cpu": 8}
+TIMED_SECONDS = 0.3
+
+
+def score_noisy(run: Run, noisy: Mapping[float, Sources], device: torch.device) -> None:
+    model = model_of(run, device)
+    for psnr, sources in noisy.items():
+        probabilities = model.predict(open_inputs(sources), run.test)
+        run.folder.write_predictions(run.predictions(run.test, probabilities), "test", psnr)
+
+
+def measure_time(run: Run, preparation_ms: float, device: torch.device) -> None:
+    """The caller sees to it that nothing else uses the device."""
+    model, inputs = model_of(run, device), open_inputs(run.sources)
+    rows = np.resize(run.train, TIMED_BATCH[device.type])
+    batch = Inputs(
+        None if inputs.scans is None else inputs.scans[rows],
+        None if inputs.features is None else inputs.features.iloc[rows],
+    )
+    seconds: list[float] = []
+    while len(seconds) < 4 or sum(seconds[1:]) < TIMED_SECONDS:
+        synchronise(device)
+        began = time.perf_counter()
+        model.predict(batch, np.arange(len(rows)))
+        synchronise(device)
+        seconds.append(time.perf_counter() - began)
+    timing = {
+        "model_ms": 1000 * median(seconds[1:]) / len(rows),  # the first pass warms up
+        "preparation_ms": preparation_ms,
+        "batch_size": len(rows),
+        "hardware": describe(device if run.sources.store else torch.device("cpu")),
+    }
+    write_json(run.folder.timing, timing)

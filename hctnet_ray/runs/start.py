@@ -1,0 +1,98 @@
+"""Finds a network's starting weights and a user's code, and digests them for the run's fingerprint."""
+
+import ast
+import hashlib
+import importlib.util
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from hctnet_ray.config.catalogue import is_factory
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.errors import InputError
+from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.run import Start
+
+
+def find_start(entry: Entry) -> Start:
+    if is_factory(entry.method):
+        return _users_code(entry.method)
+    if entry.is_pretrained:
+        weights = _published_weights(str(entry.spec.timm))
+        return Start(weights=weights, digest=_digest(weights))
+    return Start()
+
+
+def allow_import(folder: Path | None) -> None:
+    if folder and str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _published_weights(name: str) -> Path:
+    """Only the driver downloads, once, and only weights that the user named."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if "." not in name:
+        import timm
+
+        name += f".{getattr(timm.get_pretrained_cfg(name), 'tag', '')}"
+    repository, file = f"timm/{name}", "model.safetensors"
+    if isinstance(cached := try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, file))
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot get the weights {repository} from huggingface.co ({type(error).__name__}). Check the "
+            f"name. Without a connection, run `hf download {repository}` elsewhere and copy its cache here."
+        ) from None
+
+
+def _users_code(method: str) -> Start:
+    module = method.partition(":")[0]
+    allow_import(Path.cwd())
+    try:
+        spec = importlib.util.find_spec(module) if module != "__main__" else None
+    except ImportError:
+        spec = None
+    if not (spec and spec.origin and spec.has_location):
+        raise InputError(
+            f"Cannot import {module} for the method {method}. Put the factory in a file of the current folder "
+            "(the job's working folder under `ray job submit`), or install its package."
+        )
+    file = Path(spec.origin).absolute()
+    root = file.parents[module.count(".") + (file.stem == "__init__")]
+    # Among installed packages, following imports would read all of torch.
+    within = root / module.partition(".")[0] if root.name.endswith("-packages") else root
+    files, queue = {file}, [file]
+    while queue:
+        found = {path for path in _imported(queue.pop(), root) if path.is_relative_to(within)} - files
+        files |= found
+        queue += found
+    return Start(code=root, digest=fingerprint(sorted(_digest(path) for path in files)))
+
+
+def _imported(file: Path, root: Path) -> Iterator[Path]:
+    """The Python files under `root` that `file` imports."""
+    try:
+        tree = ast.parse(file.read_bytes(), str(file))
+    except SyntaxError as error:
+        raise InputError(f"Cannot read {file}, line {error.lineno}: {error.msg}.") from None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            base, names = root, [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = file.parents[node.level - 1] if node.level else root
+            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
+        else:
+            continue
+        for name in names:
+            path = base
+            for part in filter(None, name.split(".")):
+                path /= part
+                yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))

@@ -1,0 +1,71 @@
+"""Cross-validation: from a folder of scans to a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from hctnet_ray.errors import StudyError
+from hctnet_ray.runs.run import Run
+from hctnet_ray.study.conduct import conduct, preview
+from hctnet_ray.study.display import Display
+from hctnet_ray.study.examples import write_examples
+from hctnet_ray.study.folder import claimed, output_folder, publish_models, write_definition
+from hctnet_ray.study.manifest import Manifest
+from hctnet_ray.study.options import Options, settings_from
+from hctnet_ray.study.plan import by_entry, plan_manifest, plan_runs
+from hctnet_ray.study.preparation import Preparation, prepare
+from hctnet_ray.study.results import Gatherer, Study, write_results
+
+
+def cross_validate(
+    data: str | Path,
+    out: str | Path,
+    *,
+    dry_run: bool = False,
+    quiet: bool = False,
+    **options: Unpack[Options],
+) -> Study:
+    """Cross-validate methods on `data`, a folder or a table, and write the study to the folder `out`.
+
+    The options are those of `hctnet cv`, with `settings` for `--set`. The same call again resumes.
+    Raises `InputError` for data, settings or resources that cannot be used, and `StudyError`, after writing
+    the report, if a run failed.
+
+        study = cross_validate("scans", "runs/first", preset="small", settings={"train.lr": 1e-3})
+        study.summary.methods["hctnet"].metrics["oa"].mean
+    """
+    settings, folder, display = settings_from(**options), output_folder(out, data), Display(quiet)
+    preparation = prepare(data, folder, settings, display)
+    runs = plan_runs(preparation, settings.entries)
+    with claimed(folder):
+        manifest = plan_manifest(preparation, runs)
+        display.data(preparation.design, preparation.notes)
+        display.methods(by_entry(runs))
+        if not (dry_run and any(entry.finished(folder) for entry in manifest.entries)):
+            write_definition(preparation.design, settings, manifest)
+        if dry_run:
+            preview(preparation, runs)
+            return Study(folder)
+        return complete(preparation, runs, manifest)
+
+
+def complete(preparation: Preparation, runs: Sequence[Run], manifest: Manifest) -> Study:
+    """Train what is missing of a defined study, and derive the rest of its folder."""
+    folder, settings = preparation.design.study, preparation.settings.report
+    preparation.list_skipped()
+    failures = conduct(preparation, runs)
+    manifest.notes = list(dict.fromkeys([*manifest.notes, *preparation.notes]))
+    manifest.write(folder)
+    publish_models(folder, manifest)
+    with preparation.display.status("Writing the report"):
+        entries = Gatherer(folder, manifest).entries()
+        for entry in entries if settings.examples else ():
+            write_examples(folder, preparation.dataset.root, entry, manifest.classes)
+        summary = write_results(folder, manifest, entries, settings)
+    preparation.display.results(summary, folder)
+    if failures:
+        listed = "".join(f"\n  - {failure}" for failure in failures)
+        raise StudyError(
+            f"The report has gaps, because these failed:{listed}\nThe same command tries them again."
+        )
+    return Study(folder, summary)

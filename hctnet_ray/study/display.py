@@ -1,0 +1,98 @@
+"""What a study says in the terminal before and after it trains."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from hctnet_ray.evaluation.summary import Summary
+from hctnet_ray.reporting.wording import plural
+from hctnet_ray.runs.identity import Design
+from hctnet_ray.runs.run import Run
+from hctnet_ray.study.forecast import Forecast
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+class Display:
+    def __init__(self, quiet: bool = False) -> None:
+        self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style, soft_wrap=True)
+
+    def note(self, text: str) -> None:
+        self.say(f"  Note: {text}", "dim")
+
+    def status(self, text: str) -> AbstractContextManager[object]:
+        return self.console.status(text)
+
+    @contextmanager
+    def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+        with Progress(
+            *columns, console=self.console, transient=True, disable=not self.console.is_terminal
+        ) as bar:
+            task = bar.add_task("", total=total)
+            yield lambda count: bar.advance(task, count)
+
+    def data(self, design: Design, notes: Sequence[str]) -> None:
+        dataset, splits = design.dataset, design.splits
+        counts = dataset.table["label"].value_counts()
+        self._row(
+            "Data",
+            f"{len(dataset):,} {'synthetic ' * dataset.synthetic}scans of "
+            f"{dataset.table['patient'].nunique():,} patients: "
+            + ", ".join(f"{name} {counts[name]:,}" for name in dataset.classes),
+        )
+        for note in notes:
+            self.note(note)
+        sizes = ", ".join(f"{len(splits.rows(0, role)):,} {role}" for role in ("train", "validation", "test"))
+        folds = plural(splits.folds - (splits.refit is not None), "fold")
+        self._row(
+            "Splits",
+            f"{folds} by patient{' and a refit' * (splits.refit is not None)}; scans in fold 0: {sizes}",
+        )
+
+    def methods(self, groups: Sequence[Sequence[Run]]) -> None:
+        for index, runs in enumerate(groups):
+            entry, done = runs[0].entry, sum(run.folder.finished for run in runs)
+            parts = [plural(len(runs), "run") + (f" ({done} finished)" if done else "")]
+            if entry.is_network:
+                crop = " retina" if entry.input.crop == "retina" else ""
+                parts += [f"{entry.input.height}×{entry.input.width}{crop}", plural(runs[0].epochs, "epoch")]
+            self._row("" if index else "Methods", f"{entry.label}: {', '.join(parts)}")
+
+    def devices(self, forecast: Forecast, cluster: str | None) -> None:
+        placement, nodes = forecast.placement, forecast.nodes
+        where = f"{plural(len(nodes), 'node')} at {cluster}" if cluster else "this machine"
+        each = plural(placement.share.cpus, "core")
+        if placement.share.gpus:
+            has, each = plural(sum(n.gpus for n in nodes), "GPU"), f"{placement.share.gpus:g} GPU and {each}"
+        else:
+            has = plural(sum(node.cpus for node in nodes), "CPU core")
+        at_once = plural(min(placement.at_once, len(forecast.seconds)), "run")
+        self._row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, each with {each}")
+        self._row("Time", f"about {duration(forecast.total)} of training, if no run stops early")
+
+    def results(self, summary: Summary, folder: Path) -> None:
+        from hctnet_ray.reporting.terminal import show_summary
+
+        self.console.print()
+        show_summary(summary, self.console)
+        self.console.print()
+        self._row("Report", str(folder / "report.html"))
+
+    def watch(self, folder: Path) -> None:
+        self._row("Watch", f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}")
+
+    def _row(self, title: str, text: str) -> None:
+        self.console.print(f"{title:<9}", style="bold", end="")
+        self.say(text)

@@ -1,0 +1,96 @@
+"""Taking a study's folder for one command, without harm to anything in it."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from hctnet_ray.config.resolve import resolve
+from hctnet_ray.config.study import StudySettings
+from hctnet_ray.config.study_file import read_study_file, write_study_file
+from hctnet_ray.data.tables import write_csv
+from hctnet_ray.errors import InputError
+from hctnet_ray.runs.identity import Design
+from hctnet_ray.runs.run import place
+from hctnet_ray.study.manifest import NAME, Manifest
+
+_WRITTEN = ("study.yaml", "splits.csv", "summary.json", "report.html", "predictions", "models")
+
+
+def output_folder(out: str | Path, data: str | Path | None = None) -> Path:
+    """`out` as an absolute path, if results would be safe there."""
+    if "://" in str(out):
+        raise InputError(f"--out must be a folder, not the address {out}.")
+    folder = Path(out).expanduser().resolve()
+    if "runtime_resources" in folder.parts:
+        raise InputError(
+            f"--out {out} lies in the job's temporary working folder, which vanishes with the job. "
+            "Give an absolute path outside it."
+        )
+    if data is not None and folder.is_relative_to(Path(data).expanduser().resolve()):
+        raise InputError(
+            f"--out {out} lies inside the data, where its files could pass for scans. Use another."
+        )
+    if not (folder / NAME).exists() and not (folder / "runs").exists():
+        if taken := [name for name in _WRITTEN if (folder / name).exists()]:
+            raise InputError(
+                f"{folder} is no study, and its {taken[0]} would be overwritten. Use another --out."
+            )
+    return folder
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """The system lets go of the lock when a process dies, so a dead command blocks nothing."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another command is using {folder}. Wait for it, or use another --out.") from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}. Use another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def earlier_manifest(folder: Path) -> Manifest | None:
+    return Manifest.read(folder) if (folder / NAME).exists() else None
+
+
+def stored_settings(folder: Path) -> StudySettings:
+    return resolve(read_study_file(folder / "study.yaml"))
+
+
+def write_definition(design: Design, settings: StudySettings, manifest: Manifest) -> None:
+    """`study.json`, `study.yaml` and `splits.csv`. The manifest may hold entries of earlier commands."""
+    folder, entries = design.study, {entry.label: entry for entry in settings.entries}
+    if any(record.label not in entries for record in manifest.entries):
+        entries = {entry.label: entry for entry in stored_settings(folder).entries} | entries
+    listed = tuple(entries[record.label] for record in manifest.entries if record.label in entries)
+    manifest.write(folder)
+    write_study_file(folder / "study.yaml", settings.model_copy(update={"entries": listed}).document())
+    write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
+
+
+def publish_models(folder: Path, manifest: Manifest) -> None:
+    """`models/<label>/`. Weights are hard links where the file system has them, so they take no more room."""
+
+    def link(source: str, target: str) -> None:
+        if Path(target).exists() and Path(target).samefile(source):
+            return
+        Path(target).unlink(missing_ok=True)
+        try:
+            os.link(source, target)
+        except OSError:
+            shutil.copy(source, target)
+
+    for entry in manifest.entries:
+        for run, source in entry.finished(folder):
+            target = folder / "models" / entry.label / place(run.fold, run.repeat)
+            shutil.copytree(source.model, target, copy_function=link, dirs_exist_ok=True)

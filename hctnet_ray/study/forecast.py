@@ -1,0 +1,72 @@
+"""Where a study's runs will train, and how long that should take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hctnet_ray.config.catalogue import is_factory
+from hctnet_ray.config.study import ResourceSettings
+from hctnet_ray.distributed.capacity import Node, Placement, Share, find_nodes, place
+from hctnet_ray.distributed.worker import call_each
+from hctnet_ray.errors import InputError
+from hctnet_ray.runs.run import Run
+
+START_UP_S = 6  # of a Ray Train run
+DESCRIPTOR_S = 0.003  # for each training scan
+
+
+@dataclass(frozen=True)
+class Forecast:
+    nodes: Sequence[Node]
+    placement: Placement
+    hardware: str
+    seconds: dict[str, float]  # by fingerprint
+
+    @property
+    def total(self) -> float:
+        return makespan(list(self.seconds.values()), self.placement.at_once)
+
+
+def makespan(durations: Sequence[float], at_once: int) -> float:
+    """When the last ends, if each starts in turn as soon as there is room."""
+    ends = [0.0] * at_once
+    for duration in durations:
+        ends[ends.index(min(ends))] += duration
+    return max(ends)
+
+
+def forecast(pending: Sequence[Run], planned: int, resources: ResourceSettings) -> Forecast:
+    """Cores are shared among all `planned` runs, so that a resumed study computes as an unbroken one."""
+    from hctnet_ray.runs.pace import Pace, measure_pace
+
+    nodes = find_nodes()
+    first = place(nodes, resources, planned).share
+    networks = {run.entry.label: run for run in pending if run.entry.is_network}
+    calls = [(run.entry, len(run.classes), run.start) for run in networks.values()]
+    paces: dict[str, Pace] = {}
+    for (label, run), pace in zip(
+        networks.items(),
+        call_each(measure_pace, calls, Share(first.cpus, min(first.gpus * 100, 1))),
+        strict=True,
+    ):
+        if isinstance(pace, Pace):
+            paces[label] = pace
+        elif isinstance(pace, InputError):
+            raise pace
+        elif not is_factory(run.entry.method):  # a user's network fails in its runs, which keep the traceback
+            size, batch = run.entry.input, run.entry.train.batch_size
+            raise InputError(
+                f"{label} cannot train on batches of {batch} scans of {size.height}×{size.width}: {pace}\n"
+                "Change input.height and input.width, or train.batch_size."
+            )
+    memory = max((pace.memory for pace in paces.values()), default=0)
+    placement = place(
+        nodes, resources, planned, memory, min((p.gpu_memory for p in paces.values()), default=0)
+    )
+    turns = placement.per_gpu or 1  # at worst, runs that share a GPU take turns
+
+    def seconds(run: Run) -> float:
+        pace = paces.get(run.entry.label)
+        return START_UP_S + (pace.seconds(run) * turns if pace else DESCRIPTOR_S * len(run.train))
+
+    hardware = next((pace.hardware.partition(",")[0] for pace in paces.values()), "CPU")
+    return Forecast(nodes, placement, hardware, {run.fingerprint: seconds(run) for run in pending})

@@ -1,0 +1,145 @@
+"""`study.json`: which runs make up each entry of a study, and on what data."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from hctnet_ray.config.keys import nested
+from hctnet_ray.errors import InputError
+from hctnet_ray.files import read_json, write_json
+from hctnet_ray.runs.folder import RunFolder
+from hctnet_ray.runs.run import Run
+
+FORMAT = 1
+NAME = "study.json"
+
+
+class RunRecord(BaseModel):
+    fold: int
+    repeat: int
+    fingerprint: str
+    tested: bool  # false for the folds before a refit, whose test rows are not reported
+
+
+class EntryRecord(BaseModel):
+    label: str
+    method: str
+    description: str
+    settings: dict[str, dict[str, Any]]
+    runs: list[RunRecord]
+    psnrs: list[float] = []
+
+    @classmethod
+    def of(cls, runs: Sequence[Run], psnrs: Sequence[float]) -> "EntryRecord":
+        """From the runs of one entry."""
+        entry, has_refit = runs[0].entry, any(run.folds_before for run in runs)
+        return cls(
+            label=entry.label,
+            method=entry.method,
+            description=entry.spec.description + (f" of {entry.upstream.label}" if entry.upstream else ""),
+            settings=nested(entry.effective()),
+            runs=[
+                RunRecord(
+                    fold=run.fold,
+                    repeat=run.repeat,
+                    fingerprint=run.fingerprint,
+                    tested=bool(run.folds_before) or not has_refit,
+                )
+                for run in runs
+            ],
+            psnrs=list(psnrs),
+        )
+
+    def finished(self, study: Path) -> list[tuple[RunRecord, RunFolder]]:
+        folders = [(run, RunFolder.of(study, run.fingerprint)) for run in self.runs]
+        return [(run, folder) for run, folder in folders if folder.finished]
+
+    def differences(self, new: "EntryRecord") -> Iterator[str]:
+        """Why `new` would not keep all these runs."""
+        if {run.fingerprint for run in self.runs} <= {run.fingerprint for run in new.runs}:
+            return
+        before, now = self._flat(), new._flat()
+        changed = [key for key in before | now if before.get(key) != now.get(key)]
+        for key in changed:
+            yield f"{self.label}: {key} was {before.get(key, 'unused')}, and is now {now.get(key, 'unused')}"
+        if not changed and len(new.runs) < len(self.runs):
+            yield f"{self.label}: it had more repeats"
+        elif not changed:
+            yield f"{self.label}: its code, starting weights, masks or extractor have changed"
+
+    def _flat(self) -> dict[str, Any]:
+        values = {f"{name}.{key}": v for name, section in self.settings.items() for key, v in section.items()}
+        return {"the method": self.method} | values
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    classes: list[str]
+    scans: int
+    synthetic: bool
+    data_digest: str
+    split_digest: str
+    seed: int
+    split: dict[str, Any]
+    entries: list[EntryRecord]
+    notes: list[str] = []
+    warnings: list[str] = []
+    provenance: dict[str, str] = {}
+
+    @classmethod
+    def read(cls, study: Path) -> "Manifest":
+        try:
+            content = read_json(study / NAME)
+            if content["format"] != FORMAT:
+                raise InputError(f"{study} has format {content['format']}, not {FORMAT}. Upgrade hctnet-ray.")
+            return cls.model_validate(content)
+        except InputError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{study} holds no study. Give the folder that was --out of `hctnet cv`."
+            ) from None
+        except (ValidationError, ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{study / NAME} is damaged. Delete it and run the study's command again."
+            ) from None
+
+    def write(self, study: Path) -> None:
+        write_json(study / NAME, self.model_dump())
+
+    def after(self, earlier: "Manifest", study: Path) -> "Manifest":
+        """This study with the entries of an earlier one that have results. Refuses to replace any."""
+        kept = [entry for entry in earlier.entries if entry.finished(study)]
+        if not kept:
+            return self
+        new = {entry.label.casefold(): entry for entry in self.entries}
+        differences = list(self._differences(earlier))
+        fix = "Use another --out."
+        if not differences:
+            differences = [
+                text for old in kept for text in old.differences(new.get(old.label.casefold(), old))
+            ]
+            fix = "Use another --out, or give the changed method another `label` in a study file."
+        if differences:
+            listed = "".join(f"\n  - {text}" for text in differences[:12])
+            raise InputError(f"{study} holds the results of a different study:{listed}\nThey are kept. {fix}")
+        entries = {entry.label.casefold(): entry for entry in kept} | new
+        notes = list(dict.fromkeys([*self.notes, *earlier.notes]))
+        return self.model_copy(update={"entries": list(entries.values()), "notes": notes})
+
+    def _differences(self, earlier: "Manifest") -> Iterator[str]:
+        if self.data_digest != earlier.data_digest:
+            if self.scans != earlier.scans:
+                yield f"the data had {earlier.scans:,} scans, and now has {self.scans:,}"
+            else:
+                yield "the content or the label of some scans has changed"
+        elif self.seed != earlier.seed:
+            yield f"the seed was {earlier.seed}, and is now {self.seed}"
+        elif self.split_digest != earlier.split_digest:
+            changed = [key for key, value in self.split.items() if earlier.split.get(key) != value]
+            for key in changed:
+                yield f"split.{key} was {earlier.split.get(key)}, and is now {self.split[key]}"
+            if not changed:
+                yield "the patients or their folds have changed"

@@ -1,0 +1,49 @@
+"""The options that `cross_validate` and `tune` share with their commands."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+from hctnet_ray.config.resolve import resolve
+from hctnet_ray.config.study import StudySettings
+from hctnet_ray.config.study_file import read_study_file
+
+
+class Options(TypedDict, total=False):
+    """One that is None or absent is left to the study file, and then to the preset."""
+
+    preset: str | None
+    config: str | Path | None
+    methods: str | Sequence[str] | None
+    folds: int | None
+    epochs: int | None
+    seed: int | None
+    repeats: int | None
+    gpus_per_run: float | None
+    address: str | None
+    settings: Mapping[str, Any] | None  # as `--set`: {"train.lr": 1e-3}
+
+
+_KEYS = {
+    "preset": "preset",
+    "folds": "split.folds",
+    "seed": "seed",
+    "repeats": "repeats",
+    "gpus_per_run": "resources.gpus_per_run",
+    "address": "resources.address",
+}
+
+
+def settings_from(**options: Unpack[Options]) -> StudySettings:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(
+            f"Unknown option {min(unknown)!r}. Use {', '.join(sorted(Options.__optional_keys__))}."
+        )
+    flags = {key: value for name, key in _KEYS.items() if (value := options.get(name)) is not None}
+    config = options.get("config")
+    return resolve(
+        read_study_file(Path(config).expanduser()) if config else None,
+        flags | dict(options.get("settings") or {}),
+        options.get("methods"),
+        options.get("epochs"),
+    )

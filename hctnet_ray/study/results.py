@@ -1,0 +1,158 @@
+"""Derives `predictions/`, the statistics and the report from a study's runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from hctnet_ray.config.keys import build
+from hctnet_ray.config.report import ReportSettings
+from hctnet_ray.data.tables import read_table
+from hctnet_ray.errors import InputError
+from hctnet_ray.evaluation.summary import Summary
+from hctnet_ray.files import read_json, replacing
+from hctnet_ray.reporting.report import write_report
+from hctnet_ray.reporting.results import EntryResults, Results, Timing
+from hctnet_ray.runs.folder import RunFolder
+from hctnet_ray.study.examples import read_examples
+from hctnet_ray.study.folder import claimed, stored_settings
+from hctnet_ray.study.manifest import EntryRecord, Manifest, RunRecord
+
+Finished = Sequence[tuple[RunRecord, RunFolder]]
+
+
+@dataclass(frozen=True)
+class Study:
+    """A study's folder, and its statistics unless it was only planned."""
+
+    folder: Path
+    summary: Summary | None = None
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    def predictions(self, label: str) -> pd.DataFrame:
+        """An entry's test rows."""
+        return pd.read_parquet(self.folder / "predictions" / f"{label}.parquet")
+
+
+def report(
+    study: str | Path,
+    *,
+    metric: str | None = None,
+    reference: str | None = None,
+    positive: str | None = None,
+    examples: bool | None = None,
+) -> Summary:
+    """Rebuild a study's statistics and report from its stored predictions.
+
+    The arguments replace the study's `report` settings, for this report only.
+    """
+    folder = Path(study).expanduser().resolve()
+    manifest = Manifest.read(folder)
+    given = {"metric": metric, "reference": reference, "positive": positive, "examples": examples}
+    values = stored_settings(folder).report.model_dump() | {k: v for k, v in given.items() if v is not None}
+    with claimed(folder):
+        entries = Gatherer(folder, manifest).entries()
+        if all(entry.test.empty for entry in entries):
+            raise InputError(f"{folder} has no finished runs yet. Run the study's command to train them.")
+        return write_results(folder, manifest, entries, build(ReportSettings, values))
+
+
+def write_results(
+    folder: Path, manifest: Manifest, entries: Sequence[EntryResults], settings: ReportSettings
+) -> Summary:
+    thickness = folder / "thickness.parquet"
+    results = Results(
+        manifest.classes,
+        [replace(entry, examples=read_examples(folder, entry.label)) for entry in entries],
+        settings,
+        splits=read_splits(folder),
+        synthetic=manifest.synthetic,
+        warnings=manifest.warnings,
+        notes=manifest.notes,
+        thickness=pd.read_parquet(thickness) if thickness.exists() else None,
+        provenance=manifest.provenance,
+    )
+    return write_report(results, folder)
+
+
+def read_splits(folder: Path) -> pd.DataFrame:
+    return read_table(folder / "splits.csv", required=("image", "patient", "label"))
+
+
+class Gatherer:
+    """Joins each entry's runs, and stores its test rows in `predictions/`."""
+
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.scans = read_splits(folder)[["image", "patient", "label"]].astype("category")
+
+    def entries(self) -> list[EntryResults]:
+        return [self._entry(record) for record in self.manifest.entries]
+
+    def _entry(self, record: EntryRecord) -> EntryResults:
+        finished = record.finished(self.folder)
+        tested = [(run, folder) for run, folder in finished if run.tested]
+        stored = self.folder / "predictions" / f"{record.label}.parquet"
+        test = self._joined(tested, "test")
+        if tested:
+            test.attrs["synthetic"] = self.manifest.synthetic
+            with replacing(stored) as temporary:
+                test.astype(dict.fromkeys(("image", "patient", "label", "prediction"), "str")).to_parquet(
+                    temporary
+                )
+        elif stored.exists():  # `runs/` was left behind, as it is large
+            test = pd.read_parquet(stored)
+        present = set(test[["fold", "repeat"]].drop_duplicates().itertuples(index=False, name=None))
+        facts = [(run, folder.read_facts()) for run, folder in finished]
+        curves = [
+            row | {"fold": r.fold, "repeat": r.repeat}
+            for r, folder in finished
+            for row in folder.read_curves()
+        ]
+        validated = [(run, folder) for run, folder in finished if folder.predictions("validation").exists()]
+        timings = (read_json(folder.timing) for _, folder in finished if folder.timing.exists())
+        return EntryResults(
+            record.label,
+            test,
+            validation=self._joined(validated, "validation") if validated else None,
+            method=record.method,
+            description=record.description,
+            settings=record.settings,
+            parameters=next((known.get("parameters") for _, known in facts), None),
+            curves=pd.DataFrame(curves) if curves else None,
+            noisy={
+                psnr: self._joined(tested, "test", psnr)
+                for psnr in record.psnrs
+                if tested and all(folder.predictions("test", psnr).exists() for _, folder in tested)
+            },
+            timing=next((Timing(**timing) for timing in timings), None),
+            kept_features={
+                run.fold: known["kept_features"]
+                for run, known in facts
+                if "kept_features" in known and not run.repeat
+            },
+            failed=[
+                (r.fold, r.repeat) for r in record.runs if r.tested and (r.fold, r.repeat) not in present
+            ],
+            notes=[f"fold {run.fold}: {note}" for run, known in facts for note in known.get("notes", ())],
+        )
+
+    def _joined(self, runs: Finished, role: str, psnr: float | None = None) -> pd.DataFrame:
+        classes = self.manifest.classes
+        answers = ["prediction", *(f"p_{name}" for name in classes)]
+        tables = [
+            pd.read_parquet(folder.predictions(role, psnr), columns=["row", *answers])
+            .astype({"prediction": pd.CategoricalDtype(classes)})
+            .assign(fold=run.fold, repeat=run.repeat)
+            for run, folder in runs
+        ]
+        if not tables:
+            return pd.DataFrame(columns=["fold", "repeat", *self.scans.columns, *answers])
+        table = pd.concat(tables, ignore_index=True)
+        # Names come from `splits.csv`: a run is still valid when its scans have been renamed.
+        scans = self.scans.iloc[table["row"]].reset_index(drop=True)
+        return pd.concat([table[["fold", "repeat"]], scans, table[answers]], axis=1)

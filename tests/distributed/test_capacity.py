@@ -1,0 +1,35 @@
+import pytest
+
+from hctnet_ray.config.study import ResourceSettings
+from hctnet_ray.distributed.capacity import GIB, Node, Placement, Share, place
+from hctnet_ray.errors import InputError
+
+LAPTOP, SERVER, GPU_BOX = Node(2, 0, 16 * GIB), Node(32, 0, 128 * GIB), Node(16, 2, 128 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asked", "runs", "memory", "expected"),
+    [
+        ([LAPTOP], {}, 5, 1, Placement(Share(1, 0), 2)),
+        ([SERVER], {}, 5, 1, Placement(Share(6, 0), 5)),
+        ([SERVER], {}, 50, 30, Placement(Share(8, 0), 4)),
+        ([GPU_BOX], {}, 10, 2, Placement(Share(2, 0.25), 8)),
+        ([GPU_BOX], {}, 5, 2, Placement(Share(3, 0.33), 5)),
+        ([GPU_BOX], {}, 2, 2, Placement(Share(4, 1), 2)),
+        ([GPU_BOX], {}, 10, 15, Placement(Share(4, 1), 2)),
+        ([GPU_BOX], {"gpus_per_run": 0.5}, 10, 2, Placement(Share(4, 0.5), 4)),
+        ([GPU_BOX], {"gpus_per_run": 0}, 4, 2, Placement(Share(4, 0), 4)),
+        ([SERVER, GPU_BOX, GPU_BOX], {}, 10, 15, Placement(Share(4, 1), 4)),
+    ],
+)
+def test_runs_fill_what_there_is_as_far_as_memory_allows(nodes, asked, runs, memory, expected):
+    assert place(nodes, ResourceSettings(**asked), runs, memory * GIB, gpu_memory=24 * GIB) == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [({"gpus_per_run": 1}, "1 GPU, but .* 0 GPUs"), ({"cpus_per_run": 8}, "8 cores, .* 2 cores")],
+)
+def test_what_can_never_be_placed_is_refused_with_what_exists(asked, message):
+    with pytest.raises(InputError, match=message):
+        place([LAPTOP], ResourceSettings(**asked), 5)

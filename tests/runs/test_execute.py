@@ -1,0 +1,93 @@
+import pandas as pd
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from hctnet_ray.methods.interface import log_loss
+from hctnet_ray.runs.execute import execute
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def runs(planned, phantom_folder, tiny, tmp_path):
+    def plan(name="study", epochs=4, **settings):
+        options = tiny | {"epochs": epochs, "settings": tiny["settings"] | settings}
+        return planned(phantom_folder, tmp_path / name, **options)
+
+    return plan
+
+
+def interrupt(run, after):
+    def report(row):
+        if row["epoch"] == after:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        execute(run, CPU, report)
+
+
+def events_of(run):
+    return EventAccumulator(str(run.study / "tensorboard" / run.entry.label / run.place)).Reload()
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"train.keep": "best", "train.averaging": 0.5}, {"train.backbone_lr": 0}]
+)
+def test_a_resumed_run_equals_an_unbroken_one(runs, settings):
+    whole, broken = runs("whole", **settings)[0], runs("broken", **settings)[0]
+    execute(whole, CPU)
+    interrupt(broken, after=2)
+    heard = []
+    execute(broken, CPU, heard.append)
+    assert [row["epoch"] for row in heard] == [3, 4]
+    assert pd.read_parquet(broken.folder.predictions("test")).equals(
+        pd.read_parquet(whole.folder.predictions("test"))
+    )
+    assert [event.step for event in events_of(broken).Scalars("loss/train")] == [1, 2, 3, 4]
+    assert not broken.folder.checkpoint.exists()
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:1000], lambda b: b"", lambda b: b[:90_000] + bytes(999) + b[90_999:]]
+)
+def test_a_damaged_checkpoint_is_never_trained_on(runs, damage):
+    run, heard = runs()[0], []
+    interrupt(run, after=2)
+    run.folder.checkpoint.write_bytes(damage(run.folder.checkpoint.read_bytes()))
+    execute(run, CPU, heard.append)
+    assert [row["epoch"] for row in heard] == [1, 2, 3, 4]
+
+
+def test_early_stopping_restores_the_best_epoch(runs):
+    settings = {
+        "train.keep": "best",
+        "train.patience": 2,
+        "train.flip_test": False,
+        "train.precision": "fp32",
+    }
+    run = runs(epochs=60, **settings, **{"train.schedule": "constant"})[0]
+    execute(run, CPU)
+    losses = [row["validation_loss"] for row in run.folder.read_curves()]
+    assert len(losses) < 60
+    assert run.folder.read_facts()["epochs"] == losses.index(min(losses)) + 1 == len(losses) - 2
+    kept = pd.read_parquet(run.folder.predictions("validation")).filter(like="p_").to_numpy()
+    assert log_loss(kept, run.labels(run.validation)) == pytest.approx(min(losses), abs=1e-5)
+
+
+def test_a_refit_trains_as_long_as_the_folds_before_it_chose(runs):
+    *folds, refit = runs(epochs=5, **{"split.holdout": 0.3, "split.refit": True, "train.keep": "best"})
+    for run in (*folds, refit):
+        execute(run, CPU)
+    assert (len(refit.validation), len(refit.train)) == (0, len(folds[0].train) + len(folds[0].validation))
+    assert len(refit.folder.read_curves()) == sorted(run.folder.read_facts()["epochs"] for run in folds)[1]
+
+
+def test_tensorboard_gets_curves_and_confusion_matrices(runs):
+    run = runs(epochs=2)[0]
+    execute(run, CPU)
+    tags = events_of(run).Tags()
+    assert {"loss/train", "loss/validation", "validation/oa", "train/lr", "train/images_per_s"} <= set(
+        tags["scalars"]
+    )
+    assert set(tags["images"]) == {"confusion/validation", "confusion/test"}

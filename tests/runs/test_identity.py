@@ -1,0 +1,53 @@
+import shutil
+
+import pytest
+from PIL import Image
+
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.errors import InputError
+from hctnet_ray.runs.start import find_start
+
+
+@pytest.fixture
+def names(planned, phantom_folder, tiny, tmp_path):
+    def fingerprints(data=phantom_folder, settings=(), **options):
+        options = tiny | options | {"settings": tiny["settings"] | dict(settings)}
+        return [run.fingerprint for run in planned(data, tmp_path / "study", **options)]
+
+    return fingerprints
+
+
+def test_paths_resources_and_other_entries_are_no_part_of_a_runs_identity(names, phantom_folder, tmp_path):
+    moved = shutil.copytree(phantom_folder, tmp_path / "moved")
+    assert names(moved, {"resources.cpus_per_run": 2}, methods="hctnet,vit", repeats=2)[:3] == names()
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"epochs": 3}, {"settings": {"train.lr": 0.5}}, {"methods": "vit"}]
+)
+def test_another_setting_is_another_run(names, change):
+    assert not set(names(**change)) & set(names())
+
+
+def test_another_scan_is_another_run(names, phantom_folder, tmp_path):
+    changed = shutil.copytree(phantom_folder, tmp_path / "changed")
+    path = min(changed.rglob("*.png"))
+    Image.open(path).point(lambda level: level // 2).save(path)
+    assert not set(names(changed)) & set(names())
+
+
+def test_a_users_network_is_known_by_all_the_source_that_it_imports(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my_nets.py").write_text("import torch\nfrom my_blocks import WIDTH\n")
+    (tmp_path / "my_blocks.py").write_text("WIDTH = 1\n")
+    entry = Entry(label="mine", method="my_nets:build")
+    first = find_start(entry).digest
+    (tmp_path / "unrelated.py").write_text("")
+    assert find_start(entry).digest == first
+    (tmp_path / "my_blocks.py").write_text("WIDTH = 2\n")
+    assert find_start(entry).digest != first
+
+
+def test_a_module_that_is_not_there_is_named():
+    with pytest.raises(InputError, match=r"Cannot import no\.such"):
+        find_start(Entry(label="mine", method="no.such:build"))
