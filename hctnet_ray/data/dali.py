@@ -5,30 +5,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags
 
 from hctnet_ray.data.cores import cores
 from hctnet_ray.errors import InputError
-from hctnet_ray.preprocessing.decode import open_image
 from hctnet_ray.preprocessing.resize import to_grey_levels
 
-_ORDINARY = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff")
+# As the audit names them. DALI scales 16-bit values and treats alpha in its own way.
+FORMATS = [f"{kind} {mode}" for kind in ("JPEG", "PNG", "TIFF", "BMP") for mode in ("grey", "RGB")]
 
 
 def installed() -> bool:
     return find_spec("nvidia") is not None and find_spec("nvidia.dali") is not None
-
-
-def is_ordinary(path: Path) -> bool:
-    """Whether DALI should read this file as `decode` does: one upright 8-bit scan, grey or RGB."""
-    if path.suffix.lower() not in _ORDINARY:
-        return False
-    with open_image(path) as image:
-        if image.mode not in ("L", "RGB") or ";16" in str(image.tile):  # type: ignore[attr-defined]
-            return False
-        # Asking a PNG for EXIF that is not in its header would decode it.
-        tags = image.getexif() if image.format == "TIFF" or "exif" in image.info else {}
-        return bool(tags.get(ExifTags.Base.Orientation, 1) == 1)
 
 
 class Decoder:

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from hctnet_ray.data.cache import cache_section
 from hctnet_ray.data.cores import cores, on_all_cores
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
-from hctnet_ray.data.scans import digest, read_scan, reading, split_frame
+from hctnet_ray.data.scans import digest, read_scan, split_frame
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import fingerprint, read_json, write_json
 
@@ -48,13 +49,18 @@ class Store:
             return False
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Row:
     image: str
     digest: str
+    format: str
     scan: np.ndarray | None = None
     """From DALI, as is `resized`."""
     resized: np.ndarray | None = None
+
+    @property
+    def is_ordinary(self) -> bool:
+        return self.format in dali.FORMATS and split_frame(self.image)[1] is None
 
 
 def store_key(
@@ -62,6 +68,13 @@ def store_key(
 ) -> str:
     how = (settings.height, settings.width, settings.crop, noise and (noise.sigma, noise.seed), gpu)
     return fingerprint(FORMAT, preprocessing.REVISION, how, dataset.table["digest"].tolist())
+
+
+def store_path(
+    dataset: Dataset, settings: InputSettings, cache: Path, *, noise: Noise | None = None, gpu: bool = False
+) -> Path:
+    """Where `build_store` puts it."""
+    return cache_section(cache, "stores") / f"{store_key(dataset, settings, noise, gpu)}.npy"
 
 
 def build_store(
@@ -77,24 +90,23 @@ def build_store(
 
     `progress` is given the number of scans just finished.
     """
-    key = store_key(dataset, settings, noise, gpu)
-    path = cache_section(cache, "stores") / f"{key}.npy"
+    path = store_path(dataset, settings, cache, noise=noise, gpu=gpu)
     shape = (len(dataset), settings.height, settings.width)
     report = progress or (lambda scans: None)
     try:
         with FileLock(path.with_suffix(".lock")):  # a second study waits, and then finds it built
-            if store := _stored(path, key):
+            if store := _stored(path):
                 report(len(dataset))
                 return store
-            return _write(path, key, shape, _inputs(dataset, settings, noise, gpu), report)
+            return _write(path, shape, _inputs(dataset, settings, noise, gpu), report)
     except OSError as error:
         raise _cannot_write(path, shape, error.strerror or str(error)) from None
 
 
-def _stored(path: Path, key: str) -> Store | None:
+def _stored(path: Path) -> Store | None:
     try:
         record = read_json(path.with_suffix(".json"))
-        store = Store(path, key, record["checksum"], tuple(record["uncropped"]))
+        store = Store(path, path.stem, record["checksum"], tuple(record["uncropped"]))
     except (OSError, ValueError, KeyError, TypeError):
         return None
     return store if store.is_intact() else None
@@ -102,7 +114,6 @@ def _stored(path: Path, key: str) -> Store | None:
 
 def _write(
     path: Path,
-    key: str,
     shape: tuple[int, int, int],
     inputs: Iterator[tuple[np.ndarray, bool]],
     report: Callable[[int], None],
@@ -126,7 +137,7 @@ def _write(
                 report(1)
             file.flush()
             os.fsync(file.fileno())
-        store = Store(path, key, _checksum(unfinished), tuple(uncropped))
+        store = Store(path, path.stem, _checksum(unfinished), tuple(uncropped))
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -142,7 +153,7 @@ def _inputs(
     def finish(row: _Row) -> tuple[np.ndarray, bool]:
         scan, resized = row.scan, row.resized
         # The digest proves that DALI saw what `read_scan` sees. A GPU's JPEG decoder rounds differently.
-        if scan is None or not (gpu or digest(scan) == row.digest):
+        if scan is None or not ((gpu and row.format.startswith("JPEG")) or digest(scan) == row.digest):
             scan, resized = read_scan(dataset.root, row.image), None
             if digest(scan) != row.digest:
                 raise InputError(f"{row.image} changed while it was being read. Run the command again.")
@@ -164,19 +175,13 @@ def _decoded(dataset: Dataset, size: tuple[int, int] | None, gpu: bool) -> Itera
     lot = max(1, min(16, _BATCH_PIXELS // int((table["height"] * table["width"]).max())))
     batch = lot * cores()
     decoder = dali.Decoder(batch, size, gpu) if dali.installed() else None
-    rows = list(map(_Row, table["image"].tolist(), table["digest"].tolist()))
-    for start in range(0, len(rows), batch):
-        part = rows[start : start + batch]
-        if decoder and (chosen := [i for i, row in enumerate(part) if _is_ordinary(dataset.root, row.image)]):
-            decoded = decoder([dataset.root / part[i].image for i in chosen])
-            for i, pixels in zip(chosen, decoded or (), strict=False):
-                part[i] = _Row(part[i].image, part[i].digest, *pixels)
+    rows = map(_Row, *(table[name].tolist() for name in ("image", "digest", "format")))
+    while part := list(islice(rows, batch)):
+        if decoder and (chosen := [row for row in part if row.is_ordinary]):
+            decoded = decoder([dataset.root / row.image for row in chosen])
+            for row, pixels in zip(chosen, decoded or (), strict=False):
+                row.scan, row.resized = pixels
         yield from (part[i : i + lot] for i in range(0, len(part), lot))
-
-
-def _is_ordinary(root: Path, image: str) -> bool:
-    with reading(image):
-        return split_frame(image)[1] is None and dali.is_ordinary(root / image)
 
 
 def _checksum(path: Path) -> int:

@@ -1,11 +1,14 @@
 """An image file, or an array, as upright 8-bit grey."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
+from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP")
 MAX_PIXELS = 2**25
@@ -31,22 +34,30 @@ def decode(source: str | PathLike[str] | np.ndarray) -> np.ndarray:
 def decode_pages(path: str | PathLike[str]) -> list[np.ndarray]:
     """Every scan in a file."""
     with open_image(path) as image:
-        return to_levels([_page(image, page, path) for page in pages(image)])
+        scans = to_levels([_page(image, page, path) for page in pages(image)])
+        # Pillow inverts a white-is-zero TIFF only up to 8 bits.
+        deep_tiff = image.format == "TIFF" and image.mode.startswith("I;16")
+        if deep_tiff and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
+            return [255 - scan for scan in scans]
+        return scans
 
 
-def open_image(path: str | PathLike[str]) -> Image.Image:
+@contextmanager
+def open_image(path: str | PathLike[str]) -> Iterator[Image.Image]:
     """Read the header only."""
-    try:
-        return Image.open(path, formats=FORMATS)
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise Unreadable(f"has more than the limit of {MAX_PIXELS:,} pixels a scan; shrink it") from None
-    except UnidentifiedImageError:
-        raise Unreadable("is not a whole JPEG, PNG, TIFF or BMP image; export or copy it again") from None
+    # Given a name, Pillow maps the file into memory, and then scrambles a TIFF that lies on its side.
+    with Path(path).open("rb") as file:
+        try:
+            yield Image.open(file, formats=FORMATS)
+        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            raise Unreadable(f"has more than the limit of {MAX_PIXELS:,} pixels a scan; shrink it") from None
+        except UnidentifiedImageError:
+            raise Unreadable("is not a whole JPEG, PNG, TIFF or BMP image; export or copy it again") from None
 
 
 def pages(image: Image.Image) -> list[int]:
     """The pages that are scans. Only TIFF has several: a JPEG's further pictures are previews."""
-    if image.format != "TIFF":
+    if not isinstance(image, TiffImageFile):
         check_limits(1, image.height, image.width)
         return [0]
     found = []
@@ -54,8 +65,10 @@ def pages(image: Image.Image) -> list[int]:
         try:
             image.seek(page)
         except EOFError:
+            if image.tag_v2.next:  # Pillow takes a page list that was cut off for a whole one
+                raise Unreadable("is truncated; export or copy it again") from None
             break
-        if page == 0 or not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:  # not a thumbnail
+        if page == 0 or not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:  # not a thumbnail
             found.append(page)
         check_limits(page + 1, image.height, image.width)
     return found
