@@ -67,5 +67,5 @@ def calibration(scans: ScoredScans, probabilities: np.ndarray) -> tuple[np.ndarr
         for weights in (confidence, top == scans.label, None)
     )
     pooled = count.sum(0)
-    means = (divide(sums.sum(0), pooled)[pooled > 0] for sums in (claimed, right))
-    return np.abs(claimed - right).sum(1) / count.sum(1), Reliability(*means, count=pooled[pooled > 0])
+    points = divide(claimed.sum(0), pooled), divide(right.sum(0), pooled), pooled
+    return np.abs(claimed - right).sum(1) / count.sum(1), Reliability(*(each[pooled > 0] for each in points))

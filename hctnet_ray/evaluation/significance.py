@@ -8,7 +8,7 @@ from hctnet_ray.evaluation.uncertainty import ROUNDING
 
 
 def paired_t(differences: ArrayLike, test_to_train: float = 0.0) -> tuple[float, float]:
-    """The t statistic and two-sided p of one difference per fold. NaN for a single fold.
+    """The t statistic and two-sided p of one difference per fold. NaN if they have no spread.
 
     Given the ratio of test to training samples, this is Nadeau and Bengio's corrected test.
     """

@@ -3,9 +3,9 @@
 Scores are fractions between 0 and 1. An undefined value is None.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 from typing import Any, Literal
 
 import numpy as np
@@ -136,14 +136,11 @@ def summarise(
     positive = positive_class(classes, settings.positive)
     pairs = _pairs(list(predictions), settings.reference)
     patients = patient_index([*predictions.values(), *(t for ts in noisy.values() for t in ts.values())])
-    lost = {int(fold) for runs in failed.values() for fold, _ in runs}
-    folds = tuple(sorted(lost.union(*map(_folds, predictions.values()))))
+    folds = _folds(predictions.values(), chain(*failed.values()))
 
     def measure(table: pd.DataFrame, label: str) -> tuple[Scores, dict[str, Score]]:
         scans = encode(table, classes, patients) if len(table) else None
-        scores = describe(
-            scans, classes, positive, folds, [(int(f), int(r)) for f, r in failed.get(label, ())]
-        )
+        scores = describe(scans, classes, positive, folds, failed.get(label, ()))
         return scores, overall_scores(scans) if scans and scans.cells.folds == folds else {}
 
     methods, overall, noise = {}, {}, {}
@@ -167,7 +164,7 @@ def summarise(
         settings.reference,
         folds,
         methods,
-        _validation(validation or {}, classes, positive, lost),
+        _validation(validation or {}, classes, positive, failed),
         noise,
         comparisons,
         verdict,
@@ -188,8 +185,9 @@ def positive_class(classes: Sequence[str], chosen: str | None) -> str | None:
     return chosen
 
 
-def _folds(table: pd.DataFrame) -> set[int]:
-    return {int(fold) for fold in table["fold"].unique()} if len(table) else set()
+def _folds(tables: Iterable[pd.DataFrame], failed: Iterable[Run]) -> tuple[int, ...]:
+    finished = {int(fold) for table in tables if len(table) for fold in table["fold"].unique()}
+    return tuple(sorted(finished | {fold for fold, _ in failed}))
 
 
 def _pairs(labels: list[str], reference: str | None) -> list[tuple[str, str]]:
@@ -201,14 +199,18 @@ def _pairs(labels: list[str], reference: str | None) -> list[tuple[str, str]]:
 
 
 def _validation(
-    tables: Mapping[str, pd.DataFrame | None], classes: Sequence[str], positive: str | None, lost: set[int]
+    tables: Mapping[str, pd.DataFrame | None],
+    classes: Sequence[str],
+    positive: str | None,
+    failed: Mapping[str, Sequence[Run]],
 ) -> dict[str, Scores]:
     present = {label: table for label, table in tables.items() if table is not None and len(table)}
-    folds = tuple(sorted(lost.union(*map(_folds, present.values()))))
-    return {
-        label: describe(encode(table, classes, patient_index([table])), classes, positive, folds)
-        for label, table in present.items()
-    }
+    scores = {}
+    for label, table in present.items():
+        lost = failed.get(label, ())
+        scans = encode(table, classes, patient_index([table]))
+        scores[label] = describe(scans, classes, positive, _folds(present.values(), lost), lost)
+    return scores
 
 
 def _compare(

@@ -16,8 +16,8 @@ from hctnet_ray.evaluation.scans import Cells
 
 ALPHA = 0.05
 ROUNDING = 1e-9  # smaller differences and errors come from floating point alone
-# Folds covary when one's test patients train another. No estimate of that is unbiased; in simulation it
-# adds about this much relative variance, divided by the number of patients outside a fold's test set.
+# Folds covary when one's test patients train another. No estimate of that is unbiased, so the variance
+# is raised by this, over the number of patients outside a fold's test set. Chosen by simulation.
 FOLD_COVARIANCE = 3
 
 Interval = tuple[float, float]
