@@ -46,13 +46,15 @@ class Decoder:
     def _build(self) -> Any:
         from nvidia.dali import Pipeline, fn, types
 
+        linear, grey = types.DALIInterpType.INTERP_LINEAR, types.DALIImageType.GRAY
+
         def resize(scans: Any, *size: int) -> Any:
-            return fn.resize(scans, size=size, interp_type=types.INTERP_LINEAR, dtype=types.FLOAT)
+            return fn.resize(scans, size=size, interp_type=linear, dtype=types.DALIDataType.FLOAT)
 
         pipeline = Pipeline(self._batch, cores(), 0 if self._gpu else None, prefetch_queue_depth=1)
         with pipeline:
             files = fn.external_source(name="files")
-            scans = fn.decoders.image(files, device="mixed" if self._gpu else "cpu", output_type=types.GRAY)
+            scans = fn.decoders.image(files, device="mixed" if self._gpu else "cpu", output_type=grey)
             if self._size is None:
                 pipeline.set_outputs(scans)
             elif self._gpu:

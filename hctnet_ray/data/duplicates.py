@@ -8,7 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
 from hctnet_ray.data.cores import on_all_cores
-from hctnet_ray.data.likeness import SIGNATURE_BITS, is_copy
+from hctnet_ray.data.likeness import SIGNATURE_BITS, Likeness, likeness
 from hctnet_ray.data.scans import read_scan, split_frame
 from hctnet_ray.data.survey import memory_path, recall, remember
 
@@ -18,7 +18,7 @@ _MAX_REFUSALS = 4  # once its closest look-alikes prove different, the farther o
 
 
 def find_copies(root: Path, facts: pd.DataFrame, cache: Path) -> np.ndarray:
-    """For each row of a survey, a number that it shares with its identical and re-encoded copies."""
+    """For each surveyed scan, a number that it shares with its identical and re-encoded copies."""
     content, _ = pd.factorize(facts["digest"])
     distinct = facts.iloc[np.unique(content, return_index=True)[1]]
     signatures = np.frombuffer(b"".join(distinct["signature"]), np.uint8).reshape(-1, SIGNATURE_BITS // 8)
@@ -60,17 +60,24 @@ def _confirm(
     root: Path, scans: pd.DataFrame, pairs: np.ndarray, distances: np.ndarray, cache: Path
 ) -> np.ndarray:
     """The pairs that are copies. Each round reads only a spanning forest of the pairs not yet refused."""
-    images, digests = scans["image"].tolist(), scans["digest"].tolist()
+    images, digests, patients = (scans[column].tolist() for column in ("image", "digest", "patient"))
     path = memory_path(root, cache, "pairs")
-    verdicts = dict(recall(path, ("pair", "copy")).itertuples(index=False))
+    verdicts = dict(recall(path, ("pair", "likeness")).itertuples(index=False))
     remembered = len(verdicts)
 
     def name(pair: np.ndarray) -> str:
         return "".join(sorted(digests[row] for row in pair))
 
-    def judge(pair: np.ndarray) -> bool:
+    def judge(pair: np.ndarray) -> int:
         a, b = (images[row] for row in pair)
-        return split_frame(a)[0] != split_frame(b)[0] and is_copy(read_scan(root, a), read_scan(root, b))
+        if split_frame(a)[0] == split_frame(b)[0]:
+            return int(Likeness.DIFFERENT)
+        return int(likeness(read_scan(root, a), read_scan(root, b)))
+
+    def is_copy(pair: np.ndarray) -> bool:
+        """Shared speckle means one eye: no news within a patient, but a leak between two."""
+        least = Likeness.COPY if patients[pair[0]] == patients[pair[1]] else Likeness.SAME_SPECKLE
+        return bool(verdicts[name(pair)] >= least)
 
     count = len(scans)
     refusals = np.zeros(count, int)
@@ -79,7 +86,7 @@ def _confirm(
         forest = np.sort(np.column_stack(minimum_spanning_tree(graph).nonzero()), axis=1).astype(np.int64)
         unknown = [pair for pair in forest if name(pair) not in verdicts]
         verdicts.update(zip(map(name, unknown), on_all_cores(judge, unknown), strict=True))
-        copies = np.array([verdicts[name(pair)] for pair in forest], bool)
+        copies = np.array([is_copy(pair) for pair in forest], bool)
         if copies.all():
             break
         refusals += np.bincount(forest[~copies].ravel(), minlength=count)
@@ -88,5 +95,5 @@ def _confirm(
         kept = worth_reading | np.isin(codes, in_forest[copies])
         pairs, distances = pairs[kept], distances[kept]
     if len(verdicts) > remembered:
-        remember(path, pd.DataFrame(verdicts.items(), columns=["pair", "copy"]))
+        remember(path, pd.DataFrame(verdicts.items(), columns=["pair", "likeness"]))
     return forest

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
 from types import ModuleType
 
 import numpy as np
@@ -17,6 +18,7 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.preprocessing.decode import Unreadable, decode_pages, open_image, pages
 
 _VENDORS = {".vol": heidelberg_vol, ".xml": heidelberg_xml, ".dcm": dicom, ".dicom": dicom}
+_OPEN_VOLUMES = min(16, (os.cpu_count() or 1) + 2)
 _TIFF = (".tif", ".tiff")
 SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", *_TIFF, *_VENDORS})
 
@@ -35,7 +37,12 @@ def read_scan(root: Path, image: str) -> np.ndarray:
     name, frame = split_frame(image)
     with reading(name):
         path = root / name
-        return pick(read_frames(path) if frame is None else _volume(path, stamp(path)), frame)
+        if frame is None:
+            return pick(read_frames(path), frame)
+        lock, scans = _volume(path, stamp(path))
+        with lock:
+            scans[:] = scans or read_frames(path)
+            return pick(scans, frame)
 
 
 def read_header(path: Path) -> Header:
@@ -95,8 +102,10 @@ def digest(scan: np.ndarray) -> str:
 
 def stamp(path: str | Path) -> str:
     """Changes when the file does. The change time catches an edit that restores the modification time."""
-    parts = read_header(Path(path)).parts if str(path).lower().rstrip().endswith(".xml") else ()
-    return " ".join(f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}" for s in map(os.stat, (path, *parts)))
+    own = _file_stamp(path)
+    if not str(path).lower().rstrip().endswith(".xml"):
+        return own
+    return " ".join([own, *map(_file_stamp, _parts(Path(path), own))])
 
 
 @contextmanager
@@ -128,6 +137,20 @@ def _require_content(path: Path) -> None:
         raise Unreadable("is empty; export or copy it again")
 
 
-@lru_cache(maxsize=4)
-def _volume(path: Path, stamp: str) -> list[np.ndarray]:
-    return read_frames(path)
+def _file_stamp(path: str | Path) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116  (making a million Paths takes seconds)
+    except OSError:
+        return "missing"
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+@lru_cache(maxsize=_OPEN_VOLUMES)
+def _parts(path: Path, stamp: str) -> tuple[Path, ...]:
+    return read_header(path).parts
+
+
+@lru_cache(maxsize=_OPEN_VOLUMES)
+def _volume(path: Path, stamp: str) -> tuple[Lock, list[np.ndarray]]:
+    """A place for a file's frames, so that it is decoded once however many threads ask for them."""
+    return Lock(), []

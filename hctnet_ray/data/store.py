@@ -1,5 +1,6 @@
 """Every scan decoded once, into one memory-mapped array that all runs share."""
 
+import math
 import os
 import shutil
 import zlib
@@ -121,7 +122,7 @@ def _write(
     unfinished = path.with_suffix(".partial")  # one name, so that killed builds do not pile up
     for stale in (path, unfinished):
         stale.unlink(missing_ok=True)
-    if (free := shutil.disk_usage(path.parent).free) < np.prod(shape):
+    if (free := shutil.disk_usage(path.parent).free) < math.prod(shape):
         raise _cannot_write(path, shape, f"the disk is full, with {free / 1e6:,.0f} MB free")
     uncropped = []
     try:
@@ -172,15 +173,16 @@ def _decoded(dataset: Dataset, size: tuple[int, int] | None, gpu: bool) -> Itera
     table = dataset.table
     if gpu and not dali.installed():
         raise InputError("Decoding on a GPU needs NVIDIA DALI. Install nvidia-dali-cuda120, or use the CPU.")
-    lot = max(1, min(16, _BATCH_PIXELS // int((table["height"] * table["width"]).max())))
+    pixels = max(int((table["height"] * table["width"]).max()), math.prod(size or ()))
+    lot = max(1, min(16, _BATCH_PIXELS // pixels))
     batch = lot * cores()
     decoder = dali.Decoder(batch, size, gpu) if dali.installed() else None
     rows = map(_Row, *(table[name].tolist() for name in ("image", "digest", "format")))
     while part := list(islice(rows, batch)):
         if decoder and (chosen := [row for row in part if row.is_ordinary]):
             decoded = decoder([dataset.root / row.image for row in chosen])
-            for row, pixels in zip(chosen, decoded or (), strict=False):
-                row.scan, row.resized = pixels
+            for row, (scan, resized) in zip(chosen, decoded or (), strict=False):
+                row.scan, row.resized = scan, resized
         yield from (part[i : i + lot] for i in range(0, len(part), lot))
 
 
@@ -194,6 +196,6 @@ def _checksum(path: Path) -> int:
 
 def _cannot_write(path: Path, shape: tuple[int, ...], cause: str) -> InputError:
     return InputError(
-        f"The decoded scans need {np.prod(shape) / 1e6:,.0f} MB in {path.parent}, and cannot be written: "
+        f"The decoded scans need {math.prod(shape) / 1e6:,.0f} MB in {path.parent}, and cannot be written: "
         f"{cause}. Make room, or set HCTNET_CACHE to another folder, and run the command again."
     )

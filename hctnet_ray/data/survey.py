@@ -44,7 +44,7 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
     images = dataset.table["image"].tolist()
     names = [scans.split_frame(image)[0] for image in images]
     root = str(dataset.root)
-    stamps = {name: _stamp(os.path.join(root, name)) for name in set(names)}  # noqa: PTH118 - Path is slower
+    stamps = {name: scans.stamp(os.path.join(root, name)) for name in set(names)}  # noqa: PTH118
 
     path = memory_path(dataset.root, cache, "files")
     known = recall(path, Facts._fields)
@@ -63,7 +63,7 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
         return [facts for name in lot for facts in _read(dataset.root / name, stale[name], stamps[name])]
 
     files = list(stale)
-    size = max(1, _LOT * len(set(names)) // len(images))
+    size = max(1, _LOT * len(stamps) // len(images))
     found: list[Facts] = []
     for lot in on_all_cores(read, (files[i : i + size] for i in range(0, len(files), size))):
         found += lot
@@ -89,13 +89,6 @@ def recall(path: Path, columns: tuple[str, ...]) -> pd.DataFrame:
 def remember(path: Path, table: pd.DataFrame) -> None:
     with suppress(OSError), replacing(path) as temporary:  # a full disk only costs the next pass its speed
         table.to_parquet(temporary, index=False, write_page_checksum=True)
-
-
-def _stamp(path: str) -> str:
-    try:
-        return scans.stamp(path)
-    except OSError:
-        return ""
 
 
 def _read(path: Path, images: list[str], stamp: str) -> list[Facts]:

@@ -11,7 +11,7 @@ from hctnet_ray.config.data import DataSettings, SplitSettings
 from hctnet_ray.data import duplicates, findings, phantoms, scans
 from hctnet_ray.data.audit import audit
 from hctnet_ray.data.discovery import find_dataset
-from hctnet_ray.data.likeness import is_copy
+from hctnet_ray.data.likeness import Likeness, likeness
 from hctnet_ray.data.splits import make_splits
 from hctnet_ray.errors import InputError
 
@@ -160,7 +160,7 @@ def test_the_search_finds_planted_pairs_and_a_crowd_costs_no_square():
 
 def test_real_data_has_17_groups_of_identical_files_and_a_size_shortcut(real_data, tmp_path):
     found = {f.kind: f for f in audit(find_dataset(real_data / "kermany"), DataSettings(), tmp_path).findings}
-    assert (len(found["identical"].cases), len(found["re_encoded"].cases)) == (17, 6)
+    assert (len(found["identical"].cases), len(found["re_encoded"].cases)) == (17, 4)
     assert "512×512 scans are DME" in found["size_shortcut"].summary
 
 
@@ -168,4 +168,18 @@ def test_real_data_has_17_groups_of_identical_files_and_a_size_shortcut(real_dat
 def test_the_most_alike_real_slices_are_no_copies_but_their_re_encodings_are(real_data, tmp_path, eye):
     a, b = (scans.read_scan(real_data / "kermany", f"{eye}-{index}.jpeg") for index in (1, 2))
     Image.fromarray(a).resize((224, 224)).save(tmp_path / "a.jpg", quality=60)
-    assert is_copy(a, scans.read_scan(tmp_path, "a.jpg")) and not is_copy(a, b)
+    assert likeness(a, scans.read_scan(tmp_path, "a.jpg")) == Likeness.COPY
+    assert likeness(a, b) == Likeness.DIFFERENT
+
+
+@pytest.mark.parametrize(("second", "groups"), [("p0", []), ("p1", [(("p0", "p1"),)])])
+def test_real_slices_that_share_speckle_are_no_copies_but_join_two_patients(
+    real_data, tmp_path, second, groups
+):
+    for index, patient in ((2, "p0"), (3, second)):
+        (home := tmp_path / "data" / "CNV" / patient).mkdir(parents=True, exist_ok=True)
+        shutil.copy(real_data / "kermany" / "CNV" / f"CNV-9910852-{index}.jpeg", home / f"{index}.jpeg")
+    dataset = find_dataset(tmp_path / "data", labelled=False)
+    dataset.table["patient"] = ["p0", second]
+    found = cases(audit(dataset, DataSettings(), tmp_path))
+    assert list(found.values())[-1:] == groups

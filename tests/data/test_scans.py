@@ -198,6 +198,8 @@ def test_a_changed_or_missing_image_of_an_export_is_noticed(tmp_path):
     def audited():
         return audit(find_dataset(export.parent, labelled=False), DataSettings(), tmp_path / "cache")
 
+    export.with_name("F00.tif").unlink()  # people delete the localizer
+    assert np.array_equal(read_all(export), volume())
     before = audited().dataset.table["digest"]
     Image.fromarray(volume(5)[0]).save(export.with_name("EFF.tif"))
     assert (audited().dataset.table["digest"] != before).tolist() == [True, False, False]
