@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hctnet_ray.study.features import extract_features
     from hctnet_ray.study.inspect import inspect
     from hctnet_ray.study.results import Study, report
+    from hctnet_ray.study.tune import tune
 
 _HOMES = {
     "Study": "study.results",
@@ -24,6 +25,7 @@ _HOMES = {
     "extract_features": "study.features",
     "inspect": "study.inspect",
     "report": "study.results",
+    "tune": "study.tune",
 }
 
 __all__ = [
@@ -36,6 +38,7 @@ __all__ = [
     "extract_features",
     "inspect",
     "report",
+    "tune",
 ]
 
 

@@ -61,6 +61,7 @@ def without_ray():
     import torch
 
     from hctnet_ray.runs.execute import attempt
+    from hctnet_ray.tuning.trial import trial_steps
 
     @contextmanager
     def context():
@@ -76,7 +77,13 @@ def without_ray():
                     failures[run.fingerprint] = run.folder.read_error()
             return failures
 
+        def run_search(search, folds, metric, placement):
+            while assignment := search.assign():
+                for step in trial_steps(assignment, folds, metric, torch.device("cpu")):
+                    search.advance(assignment.number, step)
+
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("hctnet_ray.distributed.trials.run_search", run_search)
             patch.setattr("hctnet_ray.study.conduct.ray_for", lambda preparation: nullcontext())
             patch.setattr("hctnet_ray.distributed.folds.train_runs", train_runs)
             patch.setattr("hctnet_ray.runs.rescore.TIMED_SECONDS", 0)

@@ -64,9 +64,8 @@ def cache(
         print(
             f"{entry.bytes / 1e6:10,.1f} MB  {entry.written:%Y-%m-%d %H:%M}  {entry.kind}/{entry.path.name}"
         )
-    print(
-        f"{sum(entry.bytes for entry in entries) / 1e6:10,.1f} MB  {'deleted from' if clear else 'in'} {folder}"
-    )
+    total = sum(entry.bytes for entry in entries)
+    print(f"{total / 1e6:10,.1f} MB  {'deleted from' if clear else 'in'} {folder}")
 
 
 def _settings(config: str | None, assignments: list[str] | None, *read: str) -> "StudySettings":

@@ -22,6 +22,7 @@ for command in (
     studies.demo,
     data.inspect,
     studies.cv,
+    studies.tune,
     studies.report,
     studies.compare,
     data.features,

@@ -1,9 +1,9 @@
 """The commands that run studies and report on them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import hctnet_ray
 from hctnet_ray.cli import options as o
@@ -15,6 +15,7 @@ def demo(out: o.Out = "runs/demo") -> None:
 
 
 def cv(
+    context: Context,
     data: o.Data,
     out: o.Out,
     preset: o.Preset = None,
@@ -30,21 +31,35 @@ def cv(
     dry_run: Annotated[bool, Option("--dry-run", help="Write splits.csv, print the plan and stop.")] = False,
 ) -> None:
     """Cross-validate methods and write the report."""
-    hctnet_ray.cross_validate(
-        data,
-        out,
-        preset=preset,
-        config=config,
-        methods=methods,
-        folds=folds,
-        epochs=epochs,
-        seed=seed,
-        repeats=repeats,
-        gpus_per_run=gpus_per_run,
-        address=address,
-        settings=o.assigned(assignments),
-        dry_run=dry_run,
-    )
+    hctnet_ray.cross_validate(**_arguments(context))
+
+
+def tune(
+    context: Context,
+    data: o.Data,
+    out: o.Out,
+    preset: o.Preset = None,
+    config: o.Config = None,
+    methods: o.Methods = None,
+    folds: o.Folds = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    repeats: o.Repeats = None,
+    gpus_per_run: o.GpusPerRun = None,
+    address: o.Address = None,
+    assignments: o.Assignments = None,
+    trials: Annotated[int | None, Option(metavar="N", help="Most trials; 24 unless set.")] = None,
+    minutes: Annotated[float | None, Option(metavar="X", help="Time for searching.")] = None,
+    nested: Annotated[bool | None, Option("--nested", help="Search inside each outer fold.")] = None,
+) -> None:
+    """Search a method's settings, then score the winner on patients that the search never saw."""
+    hctnet_ray.tune(**_arguments(context))
+
+
+def _arguments(context: Context) -> dict[str, Any]:
+    """Flags have the names of the function's arguments."""
+    arguments = dict(context.params)
+    return {"settings": o.assigned(arguments.pop("assignments")), **arguments}
 
 
 def report(

@@ -96,12 +96,12 @@ class Entry(Section):
 
     def effective(self) -> dict[str, Any]:
         """Every setting that has an effect, as `section.name` → JSON value."""
-        return {key: value for key, value in self._values().items() if not self.why_idle(key)}
+        return {key: value for key, value in self.values().items() if not self.why_idle(key)}
 
     def changed(self, settings: Mapping[str, Any]) -> "Entry":
         """A checked copy with other values for some `section.name`s."""
         names = {"label": self.label, "method": self.method, "upstream": self.upstream}
-        return build(Entry, names | nested(self._values() | dict(settings)))
+        return build(Entry, names | nested(self.values() | dict(settings)))
 
     def fitted_to(self, training_scans: float, scan_size: tuple[float, float]) -> "Entry":
         """A copy in which the settings that follow the data have become numbers."""
@@ -116,7 +116,8 @@ class Entry(Section):
             settings |= {"input.height": height, "input.width": width, "input.scale": None}
         return self.changed(settings)
 
-    def _values(self) -> dict[str, Any]:
+    def values(self) -> dict[str, Any]:
+        """Every setting, whether it has an effect or not."""
         return {
             f"{section}.{name}": value
             for section in SECTIONS

@@ -12,8 +12,8 @@ from hctnet_ray.config.study import StudySettings
 from hctnet_ray.errors import InputError
 
 ENTRY_KEYS = keys_of(Entry)
-STUDY_KEYS = ["preset", "seed", "repeats", *keys_of(StudySettings)]
-MAPPINGS = ("data.columns", "data.label_map")  # a flag can set one of their items
+STUDY_KEYS = ["preset", "seed", "repeats", "chosen_on", *keys_of(StudySettings)]
+MAPPINGS = ("data.columns", "data.label_map", "tune.space")  # a flag can set one of their items
 EPOCH_KEYS = ("train.epochs", "mlp.epochs")
 
 

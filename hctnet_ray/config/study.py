@@ -9,6 +9,7 @@ from hctnet_ray.config.data import DataSettings, SplitSettings
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.keys import nested
 from hctnet_ray.config.report import ReportSettings
+from hctnet_ray.config.search import TuneSettings
 from hctnet_ray.config.section import SEVERAL, Section
 
 Preset = Literal["paper", "default", "small"]
@@ -51,6 +52,9 @@ class StudySettings(Section):
     noise: NoiseSettings = NoiseSettings()
     report: ReportSettings = ReportSettings()
     resources: ResourceSettings = ResourceSettings()
+    tune: TuneSettings = TuneSettings()
+    chosen_on: str | None = None
+    """Written into `best.yaml`: digests of scans of the patients on whom a search chose these settings."""
     entries: tuple[Entry, ...]
 
     @model_validator(mode="after")
@@ -60,7 +64,7 @@ class StudySettings(Section):
             raise ValueError(f"two entries have the label {twice}: give each its own `label` in a study file")
         return self
 
-    def document(self) -> dict[str, Any]:
+    def document(self, tuned: bool = False) -> dict[str, Any]:
         """A study file that resolves to these settings: shared values on top, the rest with their entry."""
         own = [entry.effective() for entry in self.entries]
         shared = {
@@ -77,5 +81,11 @@ class StudySettings(Section):
         ]
         # Resources are left out: they belong to a machine, and a copied file must not join its cluster.
         idle = {name: set(value.idle()) for name, value in self if isinstance(value, Section)}
-        study = self.model_dump(mode="json", exclude={**idle, "entries": True, "resources": True})
-        return study | nested(shared) | {"methods": methods}
+        left_out = ["entries", "resources", "chosen_on", *([] if tuned else ["tune"])]
+        study = self.model_dump(mode="json", exclude={**idle, **dict.fromkeys(left_out, True)})
+        return (
+            study
+            | nested(shared)
+            | {"methods": methods}
+            | self.model_dump(include={"chosen_on"}, exclude_none=True)
+        )

@@ -69,7 +69,8 @@ def place(
         raise InputError(
             f"Each run asks for {asked.cpus_per_run or 1} cores"
             + (f" and {asked.gpus_per_run or 1:g} GPU" if on_gpu else "")
-            + f", but the largest node has {max(node.cpus for node in nodes)} cores, and there are {gpus} GPUs. "
+            + f", but the largest node has {max(node.cpus for node in nodes)} cores, "
+            f"and there are {gpus} GPUs. "
             "Lower resources.cpus_per_run, or train on the CPU with --gpus-per-run 0."
         )
     gpu_share = asked.gpus_per_run or 0.0

@@ -55,7 +55,9 @@ def _fit(run: Run, share: Share, storage: Path) -> None:
         _train,
         train_loop_config={"run": ray.put(run), "share": share, "lease": storage / "lease"},
         torch_config=_NoProcessGroup(),
-        scaling_config=ray.train.ScalingConfig(1, use_gpu=share.gpus > 0, resources_per_worker=resources),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=1, use_gpu=share.gpus > 0, resources_per_worker=resources
+        ),
         run_config=ray.train.RunConfig(
             name=f"{run.entry.label}-{run.place}-{run.fingerprint}-{uuid.uuid4().hex[:4]}",
             storage_path=str(storage),

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from hctnet_ray.data.noise import calibrate
 from hctnet_ray.distributed.capacity import Share
-from hctnet_ray.distributed.runtime import connected, named_cluster
+from hctnet_ray.distributed.runtime import connected
 from hctnet_ray.distributed.worker import call_each
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.forecast import Forecast, forecast
@@ -21,53 +21,51 @@ def ray_for(preparation: Preparation) -> AbstractContextManager[None]:
 
 def preview(preparation: Preparation, runs: Sequence[Run]) -> None:
     """Show where the runs would train. Starts no Ray."""
-    cluster = named_cluster(preparation.settings.resources.address)
-    if pending := _untrained(runs):
-        with ray_for(preparation) if cluster else nullcontext():
-            _forecast(preparation, pending, len(runs), cluster)
+    if _untrained(runs):
+        with ray_for(preparation) if preparation.cluster else nullcontext():
+            placed(preparation, runs)
 
 
 def conduct(preparation: Preparation, runs: Sequence[Run]) -> list[str]:
     """Returns a sentence for each thing that failed."""
-    untrained, failures = _untrained(runs), []
-    if not (untrained or _noiseless(preparation, runs) or _untimed(runs)):
+    if not (_untrained(runs) or _noiseless(preparation, runs) or _untimed(runs)):
         return []
-    cluster = named_cluster(preparation.settings.resources.address)
     with ray_for(preparation):
-        plan = _forecast(preparation, untrained, len(runs), cluster)
-        for group in by_entry(runs):
-            if _untrained(group) or _untimed(group):
-                for entry in {run.entry for run in group}:
-                    preparation.build(entry)
-        if untrained:
-            from hctnet_ray.distributed.folds import train_runs
-
-            preparation.display.watch(preparation.design.study)
-            with FoldProgress(preparation.display.console, untrained, plan) as progress:
-                errors = train_runs(untrained, plan.placement, progress.update)
-            failures += [
-                _explained(run, errors[run.fingerprint]) for run in untrained if run.fingerprint in errors
-            ]
-        failures += _score_noisy(preparation, _noiseless(preparation, runs), plan.placement.share)
-        failures += _measure_times(
-            preparation, _untimed(runs), Share(1, 1 if plan.placement.share.gpus else 0)
-        )
-    return failures
+        plan = placed(preparation, runs)
+        share = plan.placement.share
+        failures = train(preparation, runs, plan)
+        failures += _score_noisy(preparation, _noiseless(preparation, runs), share)
+        return failures + _measure_times(preparation, _untimed(runs), Share(1, 1 if share.gpus else 0))
 
 
-def _forecast(
-    preparation: Preparation, pending: Sequence[Run], planned: int, cluster: str | None
-) -> Forecast:
-    with preparation.display.status("Trying a few steps"):
-        plan = forecast(pending, planned, preparation.settings.resources)
+def placed(preparation: Preparation, runs: Sequence[Run]) -> Forecast:
+    """Work out, and show, where those of the runs that are not finished will train."""
+    pending, display = _untrained(runs), preparation.display
+    with display.status("Trying a few steps"):
+        plan = forecast(pending, len(runs), preparation.settings.resources)
     if pending:
-        preparation.display.devices(plan, cluster)
+        display.devices(plan, preparation.cluster, len(pending))
+        display.time(plan)
     return plan
+
+
+def train(preparation: Preparation, runs: Sequence[Run], plan: Forecast) -> list[str]:
+    if not (pending := _untrained(runs)):
+        return []
+    from hctnet_ray.distributed.folds import train_runs
+
+    for entry in dict.fromkeys(run.entry for run in pending):
+        preparation.build(entry)
+    preparation.display.watch(preparation.design.study)
+    with FoldProgress(preparation.display.console, pending, plan) as progress:
+        errors = train_runs(pending, plan.placement, progress.update)
+    return [_explained(run, errors[run.fingerprint]) for run in pending if run.fingerprint in errors]
 
 
 def _untrained(runs: Sequence[Run]) -> list[Run]:
     """Entries with the same settings share their runs."""
-    return list({run.fingerprint: run for run in runs if not run.folder.finished}.values())
+    first = {run.fingerprint: run for run in reversed(runs)}
+    return [run for run in runs if first[run.fingerprint] is run and not run.folder.finished]
 
 
 def _noiseless(preparation: Preparation, runs: Sequence[Run]) -> list[Run]:
@@ -108,6 +106,7 @@ def _measure_times(preparation: Preparation, runs: Sequence[Run], share: Share) 
     failures = []
     with preparation.display.status("Timing the models"):
         for run in runs:
+            preparation.build(run.entry)
             (error,) = call_each(measure_time, [(run, preparation.milliseconds_per_scan(run.entry))], share)
             failures += [f"{run.name}, being timed: {error}"] if error else []
     return failures

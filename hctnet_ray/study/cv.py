@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from hctnet_ray.errors import StudyError
+from hctnet_ray.errors import InputError, StudyError
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.conduct import conduct, preview
 from hctnet_ray.study.display import Display
@@ -35,6 +35,8 @@ def cross_validate(
         study.summary.methods["hctnet"].metrics["oa"].mean
     """
     settings, folder, display = settings_from(**options), output_folder(out, data), Display(quiet)
+    if searched := [key for key in options.get("settings") or () if key.startswith("tune")]:
+        raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")
     preparation = prepare(data, folder, settings, display)
     runs = plan_runs(preparation, settings.entries)
     with claimed(folder):

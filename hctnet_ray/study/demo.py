@@ -20,7 +20,7 @@ def demo(out: str | Path = OUT, *, quiet: bool = False) -> Study:
         preset="small",
         methods="hctnet,vit",
         folds=3,
-        epochs=20,
+        epochs=8,
         settings=settings,
         quiet=quiet,
     )

@@ -4,15 +4,20 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from hctnet_ray.config.study import StudySettings
 from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.reporting.wording import plural
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.forecast import Forecast
+
+if TYPE_CHECKING:
+    from hctnet_ray.tuning.space import Space
 
 
 def duration(seconds: float) -> str:
@@ -70,7 +75,7 @@ class Display:
                 parts += [f"{entry.input.height}×{entry.input.width}{crop}", plural(runs[0].epochs, "epoch")]
             self._row("" if index else "Methods", f"{entry.label}: {', '.join(parts)}")
 
-    def devices(self, forecast: Forecast, cluster: str | None) -> None:
+    def devices(self, forecast: Forecast, cluster: str | None, count: int, unit: str = "run") -> None:
         placement, nodes = forecast.placement, forecast.nodes
         where = f"{plural(len(nodes), 'node')} at {cluster}" if cluster else "this machine"
         each = plural(placement.share.cpus, "core")
@@ -78,8 +83,22 @@ class Display:
             has, each = plural(sum(n.gpus for n in nodes), "GPU"), f"{placement.share.gpus:g} GPU and {each}"
         else:
             has = plural(sum(node.cpus for node in nodes), "CPU core")
-        at_once = plural(min(placement.at_once, len(forecast.seconds)), "run")
+        at_once = plural(min(placement.at_once, count), unit)
         self._row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, each with {each}")
+
+    def search(self, space: "Space", settings: StudySettings) -> None:
+        limit = f" or {settings.tune.minutes:g} minutes" if settings.tune.minutes else ""
+        where = "inside each fold" if settings.tune.nested else "without the test patients"
+        self._row(
+            "Search", f"{space.base.label}: up to {plural(settings.tune.trials, 'trial')}{limit}, {where}"
+        )
+        for key, axis in space.axes.items():
+            values = (
+                ", ".join(map(str, axis)) if isinstance(axis, list) else f"{axis.low:.3g} to {axis.high:.3g}"
+            )
+            self._row("", f"{key}: {values}")
+
+    def time(self, forecast: Forecast) -> None:
         self._row("Time", f"about {duration(forecast.total)} of training, if no run stops early")
 
     def results(self, summary: Summary, folder: Path) -> None:

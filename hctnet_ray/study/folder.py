@@ -17,7 +17,16 @@ from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import place
 from hctnet_ray.study.manifest import NAME, Manifest
 
-_WRITTEN = ("study.yaml", "splits.csv", "summary.json", "report.html", "predictions", "models")
+_WRITTEN = (
+    "study.yaml",
+    "splits.csv",
+    "summary.json",
+    "report.html",
+    "predictions",
+    "models",
+    "best.yaml",
+    "trials.csv",
+)
 
 
 def output_folder(out: str | Path, data: str | Path | None = None) -> Path:
@@ -34,11 +43,9 @@ def output_folder(out: str | Path, data: str | Path | None = None) -> Path:
         raise InputError(
             f"--out {out} lies inside the data, where its files could pass for scans. Use another."
         )
-    if not (folder / NAME).exists() and not (folder / "runs").exists():
-        if taken := [name for name in _WRITTEN if (folder / name).exists()]:
-            raise InputError(
-                f"{folder} is no study, and its {taken[0]} would be overwritten. Use another --out."
-            )
+    taken = [name for name in _WRITTEN if (folder / name).exists()]
+    if taken and not (folder / NAME).exists() and not (folder / "runs").exists():
+        raise InputError(f"{folder} is no study, and its {taken[0]} would be overwritten. Use another --out.")
     return folder
 
 
@@ -67,14 +74,17 @@ def stored_settings(folder: Path) -> StudySettings:
     return resolve(read_study_file(folder / "study.yaml"))
 
 
-def write_definition(design: Design, settings: StudySettings, manifest: Manifest) -> None:
+def write_definition(
+    design: Design, settings: StudySettings, manifest: Manifest, tuned: bool = False
+) -> None:
     """`study.json`, `study.yaml` and `splits.csv`. The manifest may hold entries of earlier commands."""
     folder, entries = design.study, {entry.label: entry for entry in settings.entries}
-    if any(record.label not in entries for record in manifest.entries):
-        entries = {entry.label: entry for entry in stored_settings(folder).entries} | entries
-    listed = tuple(entries[record.label] for record in manifest.entries if record.label in entries)
+    labels = {record.label for record in manifest.entries}
+    if labels - entries.keys() and (folder / "study.yaml").exists():
+        entries = {e.label: e for e in stored_settings(folder).entries if e.label in labels} | entries
     manifest.write(folder)
-    write_study_file(folder / "study.yaml", settings.model_copy(update={"entries": listed}).document())
+    document = settings.model_copy(update={"entries": tuple(entries.values())}).document(tuned)
+    write_study_file(folder / "study.yaml", document)
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
 
 

@@ -35,11 +35,15 @@ class EntryRecord(BaseModel):
     def of(cls, runs: Sequence[Run], psnrs: Sequence[float]) -> "EntryRecord":
         """From the runs of one entry."""
         entry, has_refit = runs[0].entry, any(run.folds_before for run in runs)
+        each = [own.effective() for own in {run.entry for run in runs}]  # a nested search's folds differ
+        shared = {
+            key: value for key, value in entry.effective().items() if all(s.get(key) == value for s in each)
+        }
         return cls(
             label=entry.label,
             method=entry.method,
             description=entry.spec.description + (f" of {entry.upstream.label}" if entry.upstream else ""),
-            settings=nested(entry.effective()),
+            settings=nested(shared),
             runs=[
                 RunRecord(
                     fold=run.fold,
@@ -127,7 +131,10 @@ class Manifest(BaseModel):
             raise InputError(f"{study} holds the results of a different study:{listed}\nThey are kept. {fix}")
         entries = {entry.label.casefold(): entry for entry in kept} | new
         notes = list(dict.fromkeys([*self.notes, *earlier.notes]))
-        return self.model_copy(update={"entries": list(entries.values()), "notes": notes})
+        warnings = list(dict.fromkeys([*self.warnings, *earlier.warnings]))
+        return self.model_copy(
+            update={"entries": list(entries.values()), "notes": notes, "warnings": warnings}
+        )
 
     def _differences(self, earlier: "Manifest") -> Iterator[str]:
         if self.data_digest != earlier.data_digest:

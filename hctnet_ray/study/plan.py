@@ -10,13 +10,15 @@ from itertools import groupby
 import numpy as np
 
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.errors import InputError
 from hctnet_ray.files import fingerprint
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Run
 from hctnet_ray.runs.start import find_start
 from hctnet_ray.study.folder import earlier_manifest
 from hctnet_ray.study.manifest import EntryRecord, Manifest
-from hctnet_ray.study.preparation import Preparation, check_reference
+from hctnet_ray.study.optimism import warnings_for
+from hctnet_ray.study.preparation import Preparation
 
 
 def fitted(entry: Entry, design: Design) -> Entry:
@@ -63,6 +65,7 @@ def plan_manifest(preparation: Preparation, runs: Sequence[Run]) -> Manifest:
         split=settings.split.model_dump(mode="json"),
         entries=[EntryRecord.of(group, settings.noise.psnr) for group in by_entry(runs)],
         notes=preparation.notes,
+        warnings=warnings_for(design, settings.chosen_on),
         provenance={
             "Date": date.today().isoformat(),
             "Preset": settings.preset,
@@ -74,5 +77,9 @@ def plan_manifest(preparation: Preparation, runs: Sequence[Run]) -> Manifest:
     )
     if earlier := earlier_manifest(design.study):
         manifest = manifest.after(earlier, design.study)
-    check_reference(settings.report.reference, [entry.label for entry in manifest.entries])
+    labels = [entry.label for entry in manifest.entries]
+    if (reference := settings.report.reference) and reference not in labels:
+        raise InputError(
+            f"report.reference is {reference!r}, which is no entry. Use one of {', '.join(labels)}."
+        )
     return manifest

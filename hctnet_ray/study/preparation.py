@@ -16,9 +16,9 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.data.noise import Noise
 from hctnet_ray.data.scans import read_scan
 from hctnet_ray.data.splits import make_splits
-from hctnet_ray.data.store import build_store, store_key
+from hctnet_ray.data.store import build_store, store_path
 from hctnet_ray.data.tables import write_csv
-from hctnet_ray.errors import InputError
+from hctnet_ray.distributed.runtime import named_cluster
 from hctnet_ray.evaluation.summary import positive_class
 from hctnet_ray.files import replacing
 from hctnet_ray.runs.identity import Design
@@ -37,6 +37,8 @@ class Preparation:
     display: Display
     notes: list[str]
     """For the report. It grows as inputs are built."""
+    cluster: str | None
+    """The one to join, as it was before any Ray of ours started."""
     _built: set[Path] = field(default_factory=set)
 
     @property
@@ -48,7 +50,7 @@ class Preparation:
         store = features = None
         if scans := entry.needs_scans:
             gpu = self.settings.resources.decode_on_gpu
-            store = self.cache / "stores" / f"{store_key(self.dataset, scans, noise, gpu)}.npy"
+            store = store_path(self.dataset, scans, self.cache, noise=noise, gpu=gpu)
         if entry.needs_features:
             from hctnet_ray.features.table import feature_path
 
@@ -68,7 +70,7 @@ class Preparation:
         """Beside the report, not in it: a report holds no file names."""
         if self.audit.skipped:
             write_csv(pd.DataFrame({"image": self.audit.skipped}), self.design.study / "skipped.csv")
-            self._note("skipped.csv in the study's folder lists the scans that were left out.")
+            self.note("skipped.csv in the study's folder lists the scans that were left out.")
 
     def milliseconds_per_scan(self, entry: Entry) -> float:
         """From a file to the entry's input, on one core."""
@@ -96,7 +98,7 @@ class Preparation:
             write_csv(
                 self.dataset.table.loc[list(store.uncropped), ["image"]], self.design.study / "uncropped.csv"
             )
-            self._note(
+            self.note(
                 f"No retina was found in {len(store.uncropped):,} of the scans, so they were used whole. "
                 "uncropped.csv in the study's folder lists them."
             )
@@ -109,14 +111,14 @@ class Preparation:
         if noise:
             return
         for note in table.notes:
-            self._note(note)
+            self.note(note)
         if table.thickness_columns:
             with replacing(self.design.study / "thickness.parquet") as temporary:
                 table.frame[table.thickness_columns].assign(label=self.dataset.table["label"]).to_parquet(
                     temporary
                 )
 
-    def _note(self, note: str) -> None:
+    def note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
             self.display.note(note)
@@ -132,13 +134,8 @@ def prepare(data: str | Path, folder: Path, settings: StudySettings, display: Di
     positive_class(dataset.classes, settings.report.positive)
     splits = make_splits(dataset, settings.split, settings.seed)
     notes = list(dict.fromkeys([*dataset.notes, *(finding.summary for finding in checked.findings)]))
-    return Preparation(
-        settings, Design(folder, dataset, splits, settings.seed), checked, cache, display, notes
+    design, cluster = (
+        Design(folder, dataset, splits, settings.seed),
+        named_cluster(settings.resources.address),
     )
-
-
-def check_reference(reference: str | None, labels: list[str]) -> None:
-    if reference is not None and reference not in labels:
-        raise InputError(
-            f"report.reference is {reference!r}, which is no entry. Use one of {', '.join(labels)}."
-        )
+    return Preparation(settings, design, checked, cache, display, notes, cluster)

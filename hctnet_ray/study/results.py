@@ -18,6 +18,7 @@ from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.study.examples import read_examples
 from hctnet_ray.study.folder import claimed, stored_settings
 from hctnet_ray.study.manifest import EntryRecord, Manifest, RunRecord
+from hctnet_ray.study.trial_table import stored_searches
 
 Finished = Sequence[tuple[RunRecord, RunFolder]]
 
@@ -74,6 +75,9 @@ def write_results(
         warnings=manifest.warnings,
         notes=manifest.notes,
         thickness=pd.read_parquet(thickness) if thickness.exists() else None,
+        searches={
+            "" if fold is None else f"fold {fold}": trials for fold, trials in stored_searches(folder).items()
+        },
         provenance=manifest.provenance,
     )
     return write_report(results, folder)

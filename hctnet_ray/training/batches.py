@@ -41,7 +41,8 @@ class Scans:
 
 def _room(device: torch.device) -> float:
     free, total = torch.cuda.mem_get_info(device)
-    return RESIDENT_SHARE * min(free, total * torch.cuda.get_per_process_memory_fraction(device))
+    allowed = total * torch.cuda.get_per_process_memory_fraction(device)
+    return min(RESIDENT_SHARE * allowed - torch.cuda.memory_allocated(device), free / 2)
 
 
 def pixel_statistics(store: np.ndarray, rows: np.ndarray) -> tuple[float, float]:

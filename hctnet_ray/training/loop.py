@@ -19,7 +19,7 @@ from hctnet_ray.training.scoring import over_scans
 
 
 class Loop:
-    """Trains `classifier` in place. Each epoch has its own seed, so a resumed loop repeats an unbroken one."""
+    """Trains `classifier` in place. Each epoch has its own seed, so a resumed loop equals a whole one."""
 
     def __init__(
         self, classifier: ScanClassifier, scans: Scans, labels: np.ndarray, settings: TrainSettings, seed: int

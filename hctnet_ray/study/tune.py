@@ -1,0 +1,252 @@
+"""A search, and an honest score for its winner."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import pandas as pd
+
+from hctnet_ray.config.entry import Entry
+from hctnet_ray.config.study import StudySettings
+from hctnet_ray.config.study_file import write_study_file
+from hctnet_ray.data.splits import TEST, inner_splits
+from hctnet_ray.data.tables import write_csv
+from hctnet_ray.distributed.capacity import Placement
+from hctnet_ray.errors import InputError, StudyError
+from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.run import Run
+from hctnet_ray.study import conduct, optimism
+from hctnet_ray.study.cv import complete
+from hctnet_ray.study.display import Display
+from hctnet_ray.study.folder import claimed, earlier_manifest, output_folder, write_definition
+from hctnet_ray.study.forecast import forecast
+from hctnet_ray.study.options import Options, settings_from
+from hctnet_ray.study.plan import fitted, plan_manifest, plan_runs
+from hctnet_ray.study.preparation import Preparation, prepare
+from hctnet_ray.study.results import Study
+from hctnet_ray.study.trial_table import FOLDER, live_trials, stored_searches
+from hctnet_ray.tuning.history import History
+from hctnet_ray.tuning.search import Search
+from hctnet_ray.tuning.space import Space
+
+LOCKED = 0.2
+
+
+@dataclass(frozen=True)
+class _Planned:
+    search: Search
+    folds: list[Run]  # of the base entry, on the patients that this search may see
+    outer: int | None
+
+    @property
+    def winner(self) -> Entry:
+        if not (best := self.search.history.winner):
+            first = self.search.history.trials[0]
+            raise StudyError(f"No trial trained to its end. The preset's own {first.status}: {first.error}")
+        return self.search.space.base.changed(best.point)
+
+
+def tune(
+    data: str | Path,
+    out: str | Path,
+    *,
+    trials: int | None = None,
+    minutes: float | None = None,
+    nested: bool | None = None,
+    quiet: bool = False,
+    **options: Unpack[Options],
+) -> Study:
+    """Search a method's settings, then compare the winner with the preset on patients that no trial saw.
+
+    The other options are those of `cross_validate`. The same call again resumes. Beside a study's usual
+    files, `out` gets `trials.csv`, and `best.yaml`, which `config` accepts.
+    """
+    limits = {"tune.trials": trials, "tune.minutes": minutes, "tune.nested": nested}
+    given = {key: value for key, value in limits.items() if value is not None}
+    options["settings"] = given | dict(options.get("settings") or {})
+    settings, folder, display = (
+        _with_locked_patients(settings_from(**options)),
+        output_folder(out, data),
+        Display(quiet),
+    )
+    preparation = prepare(data, folder, settings, display)
+    *extractors, base = (fitted(entry, preparation.design) for entry in settings.entries)
+    if extractors and extractors != [base.upstream]:
+        raise InputError("A search takes one method. Name it with --methods, and give each its own --out.")
+    space = Space.around(base, settings.tune.space)
+    before = plan_runs(preparation, extractors)
+    untuned = plan_runs(preparation, [base.model_copy(update={"label": f"{base.label}-untuned"})])
+    with claimed(folder), ExitStack() as stack:
+        searches = _plan_searches(preparation, space)
+        display.data(preparation.design, preparation.notes)
+        display.search(space, settings)
+        if unfinished := [planned for planned in searches if planned.search.has_more()]:
+            _begin(preparation, [*before, *plan_runs(preparation, [base]), *untuned])
+            stack.enter_context(conduct.ray_for(preparation))
+            for planned in unfinished:
+                _search(preparation, planned)
+        _write_outcome(preparation, searches)
+        winners = [
+            run
+            for planned in searches
+            for run in plan_runs(preparation, [planned.winner])
+            if planned.outer in (None, run.fold)
+        ]
+        runs = [*before, *winners, *untuned]
+        manifest = plan_manifest(preparation, runs)
+        write_definition(preparation.design, settings, manifest, tuned=True)
+        return complete(preparation, runs, manifest)
+
+
+def _with_locked_patients(settings: StudySettings) -> StudySettings:
+    split = settings.split
+    if settings.tune.nested and split.holdout:
+        raise InputError(
+            "A nested search tests every patient once, so it takes no split.holdout. Leave one out."
+        )
+    if settings.tune.nested or split.holdout or split.own_folds:
+        return settings
+    if split.ratio:
+        raise InputError(
+            "split.ratio has no effect on a search with locked patients. Leave it out, or add --nested."
+        )
+    return settings.model_copy(update={"split": split.model_copy(update={"holdout": LOCKED})})
+
+
+def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
+    design, settings = preparation.design, preparation.settings.tune
+    tested = design.splits.roles == TEST
+    if settings.nested and design.splits.refit is not None:
+        raise InputError("A nested search has no refit. Leave out the fold that has no validation patients.")
+    if not settings.nested and (tested != tested[0]).any():
+        raise InputError(
+            "Your folds test different patients, so one search would see them all. Add --nested."
+        )
+    outers: Sequence[int | None] = range(design.splits.folds) if settings.nested else [None]
+    if settings.minutes:
+        settings = settings.model_copy(update={"minutes": settings.minutes / len(outers)})
+    searches = []
+    for outer in outers:
+        inner, base = design, space.base
+        if outer is not None:
+            inner = replace(
+                design,
+                splits=inner_splits(design.dataset, design.splits, outer, settings.inner_folds, design.seed),
+            )
+            if base.upstream:
+                upstream = base.upstream.model_copy(
+                    update={"label": f"{base.upstream.label}-inside-fold_{outer}"}
+                )
+                base = base.model_copy(update={"upstream": upstream})
+        folds = [
+            run for run in plan_runs(preparation, [base], inner) if not run.repeat and not run.folds_before
+        ]
+        definition: dict[str, Any] = {
+            "outer fold": outer,
+            "columns": space.columns,
+            "method": base.method,
+            **base.effective(),
+            "data, folds, seed or code": fingerprint([run.fingerprint for run in folds]),
+            "report.metric": preparation.settings.report.metric,
+            **{
+                f"tune.{key}": settings.model_dump(mode="json")[key]
+                for key in ("search", "stopping", "space")
+            },
+        }
+        place = design.study / FOLDER / ("" if outer is None else f"fold_{outer}")
+        searches.append(
+            _Planned(
+                Search(space, settings, History.open(place, definition), design.seed, preparation.build),
+                folds,
+                outer,
+            )
+        )
+    if stored_searches(design.study).keys() - set(outers):
+        raise InputError(
+            f"{design.study} holds a search with other outer folds. It is kept. Use another --out."
+        )
+    return searches
+
+
+def _begin(preparation: Preparation, runs: Sequence[Run]) -> None:
+    folder = preparation.design.study
+    if (earlier := earlier_manifest(folder)) and any(entry.finished(folder) for entry in earlier.entries):
+        raise InputError(
+            f"The test patients of {folder} have been scored, and searching on would let that score steer "
+            "the choice. Its results are kept. Use another --out."
+        )
+    manifest = plan_manifest(preparation, runs).model_copy(update={"entries": []})
+    write_definition(preparation.design, preparation.settings, manifest, tuned=True)
+    preparation.display.watch(folder)
+
+
+def _search(preparation: Preparation, planned: _Planned) -> None:
+    from hctnet_ray.distributed.trials import run_search
+    from hctnet_ray.tuning.events import TrialEvents
+
+    search, display, folder = planned.search, preparation.display, preparation.design.study
+    if planned.outer is not None:
+        display.say(f"Searching inside fold {planned.outer}", "bold")
+    extractors = [run.upstream for run in planned.folds if run.upstream and not run.upstream.folder.finished]
+    if extractors and (
+        failures := conduct.train(preparation, extractors, conduct.placed(preparation, extractors))
+    ):
+        raise StudyError("\n".join(["The extractor failed, so the search cannot start:", *failures]))
+    placement = _placement(preparation, planned)
+    search.history.save()
+    columns = search.space.columns
+    with live_trials(display.console, search.history.trials, columns) as show:
+        search.watchers = [
+            show,
+            TrialEvents(folder / "tensorboard" / search.history.folder.relative_to(folder), columns),
+        ]
+        try:
+            run_search(search, planned.folds, preparation.settings.report.metric, placement)
+        finally:
+            _write_trials(folder)
+
+
+def _placement(preparation: Preparation, planned: _Planned) -> Placement:
+    """With room for the heaviest trial. If that cannot train at all, trials get a GPU each."""
+    resources, trials = preparation.settings.resources, preparation.settings.tune.trials
+    with preparation.display.status("Trying a few steps"):
+        try:
+            plan = forecast(
+                [replace(planned.folds[0], entry=planned.search.space.heaviest())], trials, resources
+            )
+        except InputError:
+            plan = forecast(planned.folds[:1], trials, resources)
+            if plan.placement.share.gpus and not resources.gpus_per_run:
+                plan = forecast(planned.folds[:1], trials, resources.model_copy(update={"gpus_per_run": 1}))
+    preparation.display.devices(plan, preparation.cluster, trials, "trial")
+    return plan.placement
+
+
+def _write_trials(folder: Path) -> None:
+    tables = [
+        table if outer is None else table.assign(fold=outer)
+        for outer, table in stored_searches(folder).items()
+    ]
+    write_csv(pd.concat(tables), folder / "trials.csv")
+
+
+def _write_outcome(preparation: Preparation, searches: Sequence[_Planned]) -> None:
+    """`trials.csv` and `best.yaml`. Of nested searches, the latter takes the best inner score."""
+    folder, settings = preparation.design.study, preparation.settings
+    _write_trials(folder)
+    winners = [planned.winner for planned in searches]
+    scores = [planned.search.history.winner.score for planned in searches]  # type: ignore[union-attr]
+    best = winners[scores.index(max(scores))]  # type: ignore[type-var]
+    chosen = {"entries": (*settings.entries[:-1], best), "chosen_on": optimism.chosen_on(preparation.design)}
+    document = settings.model_copy(update=chosen).document()
+    write_study_file(
+        folder / "best.yaml", {k: v for k, v in document.items() if k not in ("split", "report")}
+    )
+    for planned, winner in zip(searches, winners, strict=True):
+        point = ", ".join(f"{key}={winner.values()[key]}" for key in planned.search.space.axes)
+        sentence = (
+            f"The search{'' if planned.outer is None else f' inside fold {planned.outer}'} chose {point}."
+        )
+        preparation.note(sentence)

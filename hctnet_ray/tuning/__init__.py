@@ -1,0 +1,1 @@
+"""Searches over settings: the space, the choice of points, one trial, and their history."""

@@ -1,0 +1,142 @@
+"""Real studies on a real Ray, started in each of the ways that users have."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_other_host")]
+ROOT = Path(__file__).parents[2]
+
+
+def summary_of(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def test_the_demo_runs_from_an_installed_wheel_and_keeps_to_this_machine(start, tmp_path):
+    source = shutil.copytree(ROOT / "hctnet_ray", tmp_path / "source" / "hctnet_ray").parent
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"]
+    subprocess.run([*install, "--target", tmp_path / "site", source], check=True, capture_output=True)
+
+    demo = start(tmp_path / "site" / "bin" / "hctnet", "demo", PYTHONPATH=str(tmp_path / "site"))
+    assert demo.wait() == 0, demo.output
+    summary = summary_of(tmp_path / "runs" / "demo")
+    assert (list(summary["methods"]), summary["synthetic"]) == (["hctnet", "vit"], True)
+    assert summary["methods"]["hctnet"]["oa"]["mean"] > 0.7
+    assert demo.output.rstrip().endswith("report.html")
+    assert not any(noise in demo.output for noise in ("INFO", "WARNING", "pid="))
+    assert demo.only_on_loopback, demo.listened
+    demo.until(lambda: not demo.survivors(), seconds=20)
+
+
+def status_without_token(url):
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=5).status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except OSError:
+        return None
+
+
+def test_jobs_run_on_the_local_head(start, phantom_folder, flags, tmp_path):
+    work, address = shutil.copytree(ROOT / "jobs", tmp_path / "work" / "jobs").parent, "http://127.0.0.1:8265"
+    (work / "mine.py").write_text(
+        "from torch import nn\n\n"
+        "def build(classes, input_size):\n"
+        "    return nn.Sequential(nn.Flatten(), nn.Linear(input_size[0] * input_size[1], classes))\n"
+    )
+    head = start(ROOT / "cluster" / "local.sh")
+    head.until(lambda: "Ray runtime started" in head.output or head.process.poll() is not None)
+    assert status_without_token(f"{address}/api/jobs/") == 401, head.output
+
+    def submit(script, out, *more):
+        command = ["ray", "job", "submit", "--address", address, "--working-dir", work, "--"]
+        job = start(*command, "python", script, phantom_folder, "--out", out, *flags, "--epochs", 2, *more)
+        head.until(lambda: job.process.poll() is not None)
+        return job
+
+    lost = submit("jobs/cv.py", "runs/first")
+    assert lost.process.returncode != 0
+    assert "vanishes with the job" in lost.output
+
+    cv = submit("jobs/cv.py", tmp_path / "cv", "--folds", 3, "--methods", "mine:build")
+    assert cv.process.returncode == 0, cv.output
+    assert len(summary_of(tmp_path / "cv")["methods"]["mine-build"]["oa"]["folds"]) == 3
+
+    tune = submit("jobs/tune.py", tmp_path / "tune", "--folds", 2, "--trials", 2)
+    assert tune.process.returncode == 0, tune.output
+    assert pd.read_csv(tmp_path / "tune" / "trials.csv")["status"].tolist() == ["completed"] * 2
+
+    assert head.only_on_loopback, head.listened
+    head.process.send_signal(signal.SIGTERM)
+    head.wait()
+    head.until(lambda: not head.survivors(), seconds=30)
+
+
+SCRIPT = """
+import os, sys, tempfile
+from pathlib import Path
+from hctnet_ray.distributed.privacy import private_environment
+
+os.environ.update(private_environment(Path(tempfile.mkdtemp(dir="."))))
+import ray
+import hctnet_ray
+
+ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False)
+settings = {"input.height": 32, "input.width": 64, "tune.space": {"train.lr": [1e30]}}
+study = hctnet_ray.tune(
+    sys.argv[1], "out", preset="small", folds=2, epochs=2, trials=2, gpus_per_run=0.5, settings=settings
+)
+assert ray.is_initialized()
+print("folds:", len(study.summary.methods["hctnet"].metrics["oa"].folds))
+"""
+
+
+def test_a_script_shares_one_simulated_gpu_of_its_own_ray_and_outlives_a_diverging_trial(
+    start, phantom_folder, tmp_path
+):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    script = start(sys.executable, "script.py", phantom_folder)
+    assert script.wait() == 0, script.output
+    assert "2 trials at a time, each with 0.5 GPU" in script.output
+    assert "2 runs at a time, each with 0.5 GPU" in script.output
+    assert "folds: 2" in script.output
+    assert pd.read_csv(tmp_path / "out" / "trials.csv")["status"].tolist() == ["completed", "diverged"]
+
+
+def test_a_killed_search_resumes_with_its_history_and_stops_poor_trials(
+    start, phantom_folder, flags, tmp_path
+):
+    command = [Path(sys.executable).parent / "hctnet", "tune", phantom_folder, "--out", "out", *flags]
+    command += ["--folds", 2, "--epochs", 16, "--trials", 8]
+    stored = tmp_path / "out" / "search" / "search.json"
+
+    def ended():
+        trials = json.loads(stored.read_text())["trials"] if stored.exists() else []
+        return [trial for trial in trials if trial["status"] != "running"]
+
+    first = start(*command)
+    first.until(lambda: len(ended()) >= 2 or first.process.poll() is not None)
+    first.kill()
+    before = ended()
+    assert 2 <= len(before) < 8, first.output
+
+    second = start(*command)
+    assert second.wait() == 0, second.output
+    assert all(trial in ended() for trial in before)
+    trials = pd.read_csv(tmp_path / "out" / "trials.csv")
+    assert (len(trials), trials["status"][0], set(trials["status"])) == (
+        8,
+        "completed",
+        {"completed", "stopped"},
+    )
+    assert (trials["epochs"] == 16).equals(trials["status"] == "completed")
