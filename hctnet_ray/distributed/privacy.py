@@ -28,6 +28,7 @@ def private_environment(cache: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what means "loopback only"
+        "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the training
         "RAY_GRAFANA_HOST": "DISABLED",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",

@@ -33,7 +33,7 @@ def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Sha
 
     try:
         for step in trial_steps(config["assignment"], folds, metric, claim_device(share)):
-            tune.report({"step": step.model_dump()})
+            tune.report(step.model_dump())
     except Exception as error:
         kinds = {
             FloatingPointError: "diverged",
@@ -45,7 +45,7 @@ def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Sha
 
 
 class _Stateless:
-    """Tune pickles its searcher and scheduler for a resume of its own, which the search's history replaces."""
+    """Tune pickles its searcher and scheduler for its own resume, which the search's history replaces."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {}
@@ -93,7 +93,7 @@ class _Stopping(_Stateless, ASHAScheduler):
         if "status" in result:
             self.search.end(number, result["status"], result["error"])
             return self.STOP
-        heard: Trial = self.search.advance(number, Step(**result["step"]))
+        heard: Trial = self.search.advance(number, Step.model_validate(result))
         behind = self._halve(trial, heard.steps) == self.STOP
         if number > 0 and (behind or self.search.out_of_time):  # the preset's point is the baseline
             self.search.end(number, "stopped")
@@ -113,6 +113,7 @@ def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Pla
     share = placement.share
     trainable = tune.with_parameters(_trial, folds=folds, metric=metric, share=share)
     variables = {
+        "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when told to be silent
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",

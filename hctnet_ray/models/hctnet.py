@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hctnet_ray.models.layers import conv_block, halve
+from hctnet_ray.models.layers import conv_block, halve, join
 from hctnet_ray.models.transformer import Transformer
 
 
@@ -24,9 +24,8 @@ class ResidualDenseBlock(nn.Module):
         self.third = conv_block(channels + 2 * growth, channels, norm)
 
     def forward(self, x: Tensor) -> Tensor:
-        seen = torch.cat([x, self.first(x)], 1)
-        seen = torch.cat([seen, self.second(seen)], 1)
-        return x + self.third(seen)
+        seen = join(x, self.first(x))
+        return x + self.third(join(seen, self.second(seen)))
 
 
 class Reweighting(nn.Module):

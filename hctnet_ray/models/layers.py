@@ -1,6 +1,9 @@
-"""The convolutional block that the families share."""
+"""The layers that the families share."""
 
-from torch import nn
+from typing import Any
+
+import torch
+from torch import Tensor, nn
 
 
 def conv_block(inputs: int, outputs: int, norm: bool, kernel: int = 3, stride: int = 1) -> nn.Sequential:
@@ -15,3 +18,22 @@ def conv_block(inputs: int, outputs: int, norm: bool, kernel: int = 3, stride: i
 def halve() -> nn.MaxPool2d:
     """Rounds up, so that no edge of a scan is lost and no map shrinks to nothing."""
     return nn.MaxPool2d(2, ceil_mode=True)
+
+
+def join(first: Tensor, second: Tensor) -> Tensor:
+    """Concatenate channels."""
+    return _Join.apply(first, second) if second.requires_grad else torch.cat([first, second], 1)
+
+
+class _Join(torch.autograd.Function):
+    """`torch.cat` hands back strided slices of the gradient, on which the kernels before it crawl."""
+
+    @staticmethod
+    def forward(context: Any, first: Tensor, second: Tensor) -> Tensor:
+        context.channels = [first.shape[1], second.shape[1]]
+        return torch.cat([first, second], 1)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        parts = gradient.split(context.channels, 1)
+        return tuple(part.contiguous(memory_format=torch.channels_last) for part in parts)

@@ -69,4 +69,6 @@ def forecast(pending: Sequence[Run], planned: int, resources: ResourceSettings) 
         return START_UP_S + (pace.seconds(run) * turns if pace else DESCRIPTOR_S * len(run.train))
 
     hardware = next((pace.hardware.partition(",")[0] for pace in paces.values()), "CPU")
+    if placement.share.gpus and any(not pace.gpu_memory for pace in paces.values()):
+        hardware = f"which torch cannot use: training is on {hardware}"
     return Forecast(nodes, placement, hardware, {run.fingerprint: seconds(run) for run in pending})

@@ -41,6 +41,9 @@ class Loop:
         self.loss = make_loss(settings, self.labels, int(labels.max()) + 1)
         self.optimizer = make_optimizer(settings, self.trained, classifier.head)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
+        self.norms = [
+            (m, m.momentum) for m in self.trained.modules() if isinstance(m, nn.BatchNorm2d) and m.momentum
+        ]
         self.averaged = copy.deepcopy(classifier) if settings.averaging else None
 
     @property
@@ -57,6 +60,9 @@ class Loop:
             rate = learning_rate(self.settings, epoch + step / self.steps, self.epochs)
             for group in self.optimizer.param_groups:
                 group["lr"] = rate * group["share"]
+            for norm, momentum in self.norms:
+                # A plain mean at first, or a short training would be scored with the initial statistics.
+                norm.momentum = max(momentum, 1 / (epoch * self.steps + step + 1))
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
                 loss = self.loss(self.trained(inputs), targets)
             self.scaler.scale(loss).backward()

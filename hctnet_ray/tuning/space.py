@@ -51,9 +51,8 @@ class Space:
         read = [key for key in base.values() if {key, key.partition(".")[0]} & base.spec.reads]
         for key in given:
             if key not in read or key in ("model.pretrained", "input.scale", "train.base_epochs"):
-                raise InputError(
-                    f"tune.space: {key} cannot be searched for {base.label}.{suggestion(key, [k for k in read if k != key])}"
-                )
+                near = suggestion(key, [other for other in read if other != key])
+                raise InputError(f"tune.space: {key} cannot be searched for {base.label}.{near}")
         space = cls(
             base, {key: _typed(base, key, axis) for key, axis in (given or default_axes(base)).items()}
         )

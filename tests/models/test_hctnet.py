@@ -73,3 +73,14 @@ def test_fusion_weighs_the_branches_by_content_and_to_a_sum_of_one():
     weights = Reweighting(8).weights(torch.randn(2, 2, 8))
     torch.testing.assert_close(weights.sum(1), torch.ones(2, 8))
     assert not torch.allclose(weights[0], weights[1])
+
+
+def test_a_dense_block_has_the_outputs_and_gradients_of_plain_concatenation():
+    block, x = ResidualDenseBlock(4, 2, norm=True), torch.randn(2, 4, 6, 8, requires_grad=True)
+    first = block.first(x)
+    plain = x + block.third(torch.cat([x, first, block.second(torch.cat([x, first], 1))], 1))
+    fast, direction = block(x), torch.randn_like(plain)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, [x, *block.parameters()], direction) for y in (fast, plain))
+    )
