@@ -9,21 +9,30 @@ from typing import TYPE_CHECKING, Any
 from hctnet_ray.errors import InputError, StudyError
 
 if TYPE_CHECKING:
+    from hctnet_ray.inference.export import export
+    from hctnet_ray.inference.model import TrainedModel, load_model
     from hctnet_ray.study.compare import compare
     from hctnet_ray.study.cv import cross_validate
     from hctnet_ray.study.demo import demo
+    from hctnet_ray.study.evaluate import evaluate
     from hctnet_ray.study.features import extract_features
     from hctnet_ray.study.inspect import inspect
+    from hctnet_ray.study.predict import predict
     from hctnet_ray.study.results import Study, report
     from hctnet_ray.study.tune import tune
 
 _HOMES = {
     "Study": "study.results",
+    "TrainedModel": "inference.model",
     "compare": "study.compare",
     "cross_validate": "study.cv",
     "demo": "study.demo",
+    "evaluate": "study.evaluate",
+    "export": "inference.export",
     "extract_features": "study.features",
     "inspect": "study.inspect",
+    "load_model": "inference.model",
+    "predict": "study.predict",
     "report": "study.results",
     "tune": "study.tune",
 }
@@ -32,11 +41,16 @@ __all__ = [
     "InputError",
     "Study",
     "StudyError",
+    "TrainedModel",
     "compare",
     "cross_validate",
     "demo",
+    "evaluate",
+    "export",
     "extract_features",
     "inspect",
+    "load_model",
+    "predict",
     "report",
     "tune",
 ]

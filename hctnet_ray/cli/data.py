@@ -1,16 +1,12 @@
 """The commands that look at data without training."""
 
 import json
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 import hctnet_ray
 from hctnet_ray.cli import options as o
-from hctnet_ray.errors import InputError
-
-if TYPE_CHECKING:
-    from hctnet_ray.config.study import StudySettings
 
 
 def inspect(
@@ -25,7 +21,7 @@ def inspect(
 
     from hctnet_ray.reporting.inspection import show_inspection
 
-    settings = _settings(config, assignments, "data", "resources.cache")
+    settings = o.settings_for(config, o.assigned(assignments), "data", "resources.cache")
     inspection = hctnet_ray.inspect(data, settings=settings.data, out=out, cache=settings.resources.cache)
     if as_json:
         print(json.dumps(inspection.to_json()))
@@ -42,7 +38,7 @@ def features(
     """Write the hand-crafted descriptors, one row per scan. Needs no labels."""
     from hctnet_ray.study.display import Display
 
-    settings = _settings(config, assignments, "data", "features")
+    settings = o.settings_for(config, o.assigned(assignments), "data", "features")
     table = hctnet_ray.extract_features(
         data, out, data_settings=settings.data, settings=settings.entries[0].features
     )
@@ -66,14 +62,3 @@ def cache(
         )
     total = sum(entry.bytes for entry in entries)
     print(f"{total / 1e6:10,.1f} MB  {'deleted from' if clear else 'in'} {folder}")
-
-
-def _settings(config: str | None, assignments: list[str] | None, *read: str) -> "StudySettings":
-    """A study file may hold anything, but a flag must be one of those that the command reads."""
-    from hctnet_ray.study.options import settings_from
-
-    flags = o.assigned(assignments)
-    settings = settings_from(config=config, methods="handcrafted-mlp", settings=flags)
-    if idle := [key for key in flags if not key.startswith(read)]:
-        raise InputError(f"{idle[0]} has no effect on this command, which reads {' and '.join(read)}.")
-    return settings

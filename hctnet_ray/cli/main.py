@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from typer import Typer
 
-from hctnet_ray.cli import data, studies
+from hctnet_ray.cli import data, models, studies
 from hctnet_ray.errors import InputError, StudyError
 
 app = Typer(
@@ -25,6 +25,9 @@ for command in (
     studies.tune,
     studies.report,
     studies.compare,
+    models.predict,
+    models.evaluate,
+    models.export,
     data.features,
     data.cache,
 ):

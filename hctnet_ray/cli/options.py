@@ -1,8 +1,13 @@
 """The arguments and flags that several commands take."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+from hctnet_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from hctnet_ray.config.study import StudySettings
 
 Data = Annotated[
     str, Argument(help="A folder of scans, or a table with the columns image, label and patient.")
@@ -23,6 +28,12 @@ Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting, such as train.lr=1e-3.")
 ]
+InitFrom = Annotated[
+    str | None, Option(metavar="STUDY", help="Fine-tune that study's network, with a new head.")
+]
+IndependentIds = Annotated[
+    bool | None, Option("--independent-ids", help="The data numbers its patients apart from the study's.")
+]
 Metric = Annotated[str | None, Option(metavar="oa|os|op", help="The metric of the verdict.")]
 Reference = Annotated[str | None, Option(metavar="LABEL", help="Compare every method with this one only.")]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="The positive one of two classes.")]
@@ -32,3 +43,13 @@ def assigned(assignments: list[str] | None) -> dict[str, Any]:
     from hctnet_ray.config.study_file import parse_assignment
 
     return dict(map(parse_assignment, assignments or ()))
+
+
+def settings_for(config: str | None, flags: dict[str, Any], *read: str) -> "StudySettings":
+    """A study file may hold anything, but a flag must be one of those that the command reads."""
+    from hctnet_ray.study.options import settings_from
+
+    settings = settings_from(config=config, methods="handcrafted-mlp", settings=flags)
+    if idle := [key for key in flags if not key.startswith(read)]:
+        raise InputError(f"{idle[0]} has no effect on this command, which reads {' and '.join(read)}.")
+    return settings

@@ -28,10 +28,16 @@ def cv(
     gpus_per_run: o.GpusPerRun = None,
     address: o.Address = None,
     assignments: o.Assignments = None,
+    init_from: o.InitFrom = None,
+    independent_ids: o.IndependentIds = None,
+    final: Annotated[bool, Option("--final", help="Also train the best method on all patients.")] = False,
+    final_method: Annotated[str | None, Option(metavar="LABEL", help="As --final, for this method.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Write splits.csv, print the plan and stop.")] = False,
 ) -> None:
     """Cross-validate methods and write the report."""
-    hctnet_ray.cross_validate(**_arguments(context))
+    arguments = _arguments(context)
+    arguments["final"] = arguments.pop("final_method") or final
+    hctnet_ray.cross_validate(**arguments)
 
 
 def tune(

@@ -23,6 +23,8 @@ class DataSettings(Section):
     """Classes to rename or merge, such as `{CNV: AMD, DRUSEN: AMD}`."""
     skip_unreadable: bool = False
     """Leave out files that cannot be read, and list them, instead of stopping."""
+    independent_ids: bool = False
+    """For `evaluate` and `--init-from`: an id that the earlier study also had is another patient."""
 
     @field_validator("patient_pattern")
     @classmethod

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import field_validator, model_validator
@@ -22,6 +24,15 @@ def default_label(method: str) -> str:
     return method.replace(":", "-")[:80]
 
 
+@dataclass(frozen=True)
+class Origin:
+    """A saved network to fine-tune."""
+
+    folder: Path
+    method: str
+    settings: Mapping[str, Any]  # those that its weights fix
+
+
 class Entry(Section):
     label: str
     method: str
@@ -33,6 +44,7 @@ class Entry(Section):
     mlp: MlpSettings = MlpSettings()
     svm: SvmSettings = SvmSettings()
     upstream: "Entry | None" = None
+    init_from: str | None = None  # the folder of the saved network that it starts from
 
     @field_validator("label")
     @classmethod
@@ -100,7 +112,7 @@ class Entry(Section):
 
     def changed(self, settings: Mapping[str, Any]) -> "Entry":
         """A checked copy with other values for some `section.name`s."""
-        names = {"label": self.label, "method": self.method, "upstream": self.upstream}
+        names = {name: value for name, value in self if name not in SECTIONS}
         return build(Entry, names | nested(self.values() | dict(settings)))
 
     def fitted_to(self, training_scans: float, scan_size: tuple[float, float]) -> "Entry":

@@ -1,11 +1,12 @@
 """Merges a preset, a study file and flags into a study's settings. Later sources win."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from hctnet_ray.config.catalogue import method_spec, suggestion
-from hctnet_ray.config.entry import Entry, default_label
+from hctnet_ray.config.entry import Entry, Origin, default_label
 from hctnet_ray.config.keys import build, keys_of, nested, sections_of
 from hctnet_ray.config.presets import PRESETS, Recipe
 from hctnet_ray.config.study import StudySettings
@@ -14,7 +15,9 @@ from hctnet_ray.errors import InputError
 ENTRY_KEYS = keys_of(Entry)
 STUDY_KEYS = ["preset", "seed", "repeats", "chosen_on", *keys_of(StudySettings)]
 MAPPINGS = ("data.columns", "data.label_map", "tune.space")  # a flag can set one of their items
+ITEM_KEYS = [*ENTRY_KEYS, "extractor", "init_from"]
 EPOCH_KEYS = ("train.epochs", "mlp.epochs")
+FindOrigin = Callable[[str, str | None], Origin]  # from a folder, and a method if one is named
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class _Listed:
 
     method: str
     label: str
-    settings: Mapping[str, Any] = field(default_factory=dict)  # may name an `extractor`
+    settings: Mapping[str, Any] = field(default_factory=dict)  # may name an `extractor` or `init_from`
 
 
 def resolve(
@@ -31,9 +34,16 @@ def resolve(
     flags: Mapping[str, Any] | None = None,
     methods: str | Sequence[str] | None = None,
     epochs: int | None = None,
+    init_from: str | None = None,
+    find_origin: FindOrigin | None = None,
 ) -> StudySettings:
-    """`document` is a study file's content. A flag `methods.LABEL.section.key` reaches one entry only."""
+    """`document` is a study file's content. A flag `methods.LABEL.section.key` reaches one entry only.
+
+    With `find_origin`, a network that starts from a saved one takes its input and its sizes.
+    """
     document, flags = dict(document or {}), dict(flags or {})
+    if init_from and find_origin and not (methods or document.get("methods")):
+        methods = find_origin(init_from, None).method
     listed = _listed(document.pop("methods", None) or "hctnet")
     written = _flat(document, STUDY_KEYS + ENTRY_KEYS)
     if methods is not None:
@@ -52,7 +62,9 @@ def resolve(
 
     study = {key: value for key, value in (written | flags).items() if key in STUDY_KEYS}
     recipe = _recipe(study)
-    entries = _entries(listed_now, listed, recipe, written, timed | flags, aimed)
+    entries = _entries(listed_now, listed, recipe, written, timed | flags, aimed, init_from, find_origin)
+    if init_from and not any(entry.init_from for entry in entries):
+        raise InputError("--init-from has no effect: none of these methods is a network. Leave it out.")
     settings = build(StudySettings, nested(study) | {"entries": entries})
 
     _require_effect(flags, settings.entries, settings)
@@ -107,7 +119,7 @@ def _listed(methods: Any) -> list[_Listed]:
             raise InputError("Each item of `methods` is a name, or has one as `method: NAME`.")
         if method := method.strip():
             label = str(own.pop("label", None) or default_label(method))
-            listed.append(_Listed(method, label, _flat(own, [*ENTRY_KEYS, "extractor"])))
+            listed.append(_Listed(method, label, _flat(own, ITEM_KEYS)))
     if not listed:
         raise InputError("No method is named. Give at least one, such as --methods hctnet.")
     return listed
@@ -124,6 +136,8 @@ def _entries(
     written: Mapping[str, Any],
     flags: Mapping[str, Any],
     aimed: Mapping[str, Any],
+    init_from: str | None,
+    find_origin: FindOrigin | None,
 ) -> list[Entry]:
     """The listed entries, each after the extractor that it needs, which joins them if it is not listed."""
     entries: list[Entry] = []
@@ -133,7 +147,7 @@ def _entries(
         prefix = f"methods.{item.label}."
         mine = {key.removeprefix(prefix): value for key, value in aimed.items() if key.startswith(prefix)}
         unused.difference_update(prefix + key for key in mine)
-        mine = _flat(mine, [*ENTRY_KEYS, "extractor"])
+        mine = _flat(mine, ITEM_KEYS)
         given = {**written, **item.settings, **flags, **mine}
         spec, upstream = method_spec(item.method), None
         if is_extractor and "train" not in spec.reads:
@@ -146,8 +160,16 @@ def _entries(
                 entries.append(upstream)
         elif "extractor" in given:
             raise InputError(f"`extractor` has no effect on {item.label}: only hybrid has one.")
+        if "train" in spec.reads and (start := init_from or given.get("init_from")):
+            origin = (
+                find_origin(str(start), item.method) if find_origin else Origin(Path(start), item.method, {})
+            )
+        elif given.get("init_from"):
+            raise InputError(f"`init_from` has no effect on {item.label}: only a network has one.")
+        else:
+            origin = None
         try:
-            entry = _entry(item, recipe, given, upstream)
+            entry = _entry(item, recipe, given, upstream, origin)
         except InputError as error:
             raise InputError(f"{item.label}: {error}") from None
         _require_effect(mine, [entry])
@@ -163,10 +185,13 @@ def _entries(
     return entries
 
 
-def _entry(item: _Listed, recipe: Recipe, given: Mapping[str, Any], upstream: Entry | None) -> Entry:
+def _entry(
+    item: _Listed, recipe: Recipe, given: Mapping[str, Any], upstream: Entry | None, origin: Origin | None
+) -> Entry:
     spec = method_spec(item.method)
     given = {key: value for key, value in given.items() if key in ENTRY_KEYS}
     own = {**recipe.methods.get(item.method, {}), **spec.defaults}
+    fixed = {"input.scale": None, **origin.settings} if origin and origin.settings else {}
     # A size or a number of epochs that the user gives beats a rule by which the preset would derive one.
     for rule, keys in (
         ("input.scale", {"input.height", "input.width"}),
@@ -177,10 +202,13 @@ def _entry(item: _Listed, recipe: Recipe, given: Mapping[str, Any], upstream: En
 
     def merged(extra: Mapping[str, Any]) -> Entry:
         names = {"label": item.label, "method": item.method, "upstream": upstream}
-        return build(Entry, names | nested({**recipe.shared, **extra, **own, **given}))
+        start = {"init_from": str(origin.folder)} if origin else {}
+        return build(Entry, names | start | nested({**recipe.shared, **extra, **own, **fixed, **given}))
 
     entry = merged({})
-    if entry.is_pretrained:
+    if key := next((key for key, value in fixed.items() if entry.values()[key] != value), None):
+        raise InputError(f"The network that it starts from has {key}={fixed[key]}. Leave that setting out.")
+    if entry.is_pretrained or origin:
         entry = merged(recipe.frozen if entry.train.frozen else recipe.fine_tuning)
     return entry
 

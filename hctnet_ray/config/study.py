@@ -76,6 +76,7 @@ class StudySettings(Section):
         methods = [
             {"method": entry.method, "label": entry.label}
             | ({"extractor": entry.upstream.label} if entry.upstream else {})
+            | ({"init_from": entry.init_from} if entry.init_from else {})
             | nested({key: value for key, value in settings.items() if key not in shared})
             for entry, settings in zip(self.entries, own, strict=True)
         ]

@@ -16,7 +16,7 @@ from hctnet_ray.data.patients import search_ids, tell_patients
 from hctnet_ray.data.scans import SUFFIXES, read_header
 from hctnet_ray.errors import InputError
 
-_ONE_FRAME = (".jpg", ".jpeg", ".png", ".bmp")
+ONE_FRAME = (".jpg", ".jpeg", ".png", ".bmp")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _MAX_STRAYS = 5  # pictures beside the class folders that are taken for figures, not for unlabelled scans
 
@@ -135,7 +135,7 @@ def _masks(root: Path, home: Path, names: pd.Series, notes: list[str]) -> pd.Ser
 def _frames(root: Path, files: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     """A row for each scan, in order of file and frame, with its `image` and its `header`'s patient."""
     files = files.assign(frame=files.get("frame", "")).reset_index(drop=True)
-    opened = files["file"][~files["file"].str.lower().str.rstrip().str.endswith(_ONE_FRAME)]
+    opened = files["file"][~files["file"].str.lower().str.rstrip().str.endswith(ONE_FRAME)]
     headers = {file: read_header(root / file) for file in dict.fromkeys(opened.tolist())}
     counts = np.ones(len(files), np.int64)
     patients, eyes = np.full((2, len(files)), "", object)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import pandas as pd
 import pyarrow as pa
@@ -133,14 +133,19 @@ def read_table(
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
     """Write atomically. No text can act as a spreadsheet formula, and `read_table` gives it back."""
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        append_csv(frame, file, header=True)
+
+
+def append_csv(frame: pd.DataFrame, file: TextIO, header: bool) -> None:
+    """A part of what `write_csv` writes, for a table that is never whole in memory."""
     safe = frame.copy(deep=False)
     for name, column in frame.items():
         if not pd.api.types.is_numeric_dtype(column):
             safe[name] = _guard(column.astype("string[pyarrow]"))
     safe.columns = pd.Index(_guard(pd.Series(map(str, frame.columns), dtype="string[pyarrow]")))
-    with replacing(path) as temporary:
-        # With CRLF, as RFC 4180 has it, the writer quotes cells that hold either character.
-        safe.to_csv(temporary, index=False, encoding="utf-8", lineterminator="\r\n")
+    # With CRLF, as RFC 4180 has it, the writer quotes cells that hold either character.
+    safe.to_csv(file, index=False, header=header, lineterminator="\r\n")
 
 
 def _guard(text: pd.Series) -> pd.Series:

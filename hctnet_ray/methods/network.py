@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.errors import InputError
 from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Method, Model, Weights, log_loss
 from hctnet_ray.models.classifier import ScanClassifier
@@ -50,6 +52,8 @@ class NetworkMethod(Method):
     def learner(self, fold: Fold) -> Learner:
         assert fold.inputs.scans is not None
         torch.manual_seed(fold.seed)
+        if self.entry.init_from:
+            return NetworkLearner(self.entry, self._with_new_head(fold), fold)
         network: Any = build_network(self.entry, fold.classes, fold.start)
         if self.entry.is_pretrained:
             mean, deviation = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
@@ -62,14 +66,43 @@ class NetworkMethod(Method):
     def load(self, weights: Weights, facts: Facts, device: torch.device, upstream: Model | None) -> Model:
         blank = [1.0] * len(weights["mean"])
         classifier = self._classifier(build_network(self.entry, facts["classes"]), blank, blank, device)
-        classifier.load_state_dict(weights)
+        try:
+            classifier.load_state_dict(weights)
+        except RuntimeError as error:
+            raise _misfit(self.entry, str(error).splitlines()[-1].strip()) from None
         return NetworkModel(classifier.eval(), facts["classes"], facts["epochs"])
+
+    def _with_new_head(self, fold: Fold) -> ScanClassifier:
+        """Another study's network, with its normalisation. Only the last layer starts anew."""
+        assert fold.start is not None
+        saved = load_file(fold.start)
+        blank = [1.0] * len(saved["mean"])
+        classifier = self._classifier(build_network(self.entry, fold.classes), blank, blank, fold.device)
+        layers = {name: layer for name, layer in classifier.named_modules() if list(layer.parameters(False))}
+        head = next((name for name, layer in layers.items() if layer is classifier.head), list(layers)[-1])
+        weights = classifier.state_dict()
+        for name, fresh in weights.items():
+            fits = name in saved and saved[name].shape == fresh.shape
+            # A second head, as distilled Transformers have, differs in its first axis only.
+            if not (fits or (name in saved and fresh.shape == (fold.classes, *saved[name].shape[1:]))):
+                raise _misfit(self.entry, name)
+            if fits and name.rpartition(".")[0] != head:
+                weights[name] = saved[name]
+        classifier.load_state_dict(weights)
+        return classifier
 
     def _classifier(
         self, network: nn.Module, mean: Sequence[float], deviation: Sequence[float], device: torch.device
     ) -> ScanClassifier:
         classifier = ScanClassifier(network, mean, deviation, self.entry.train.flip_test)
         return classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _misfit(entry: Entry, detail: str) -> InputError:
+    return InputError(
+        f"The saved weights do not fit the network that {entry.method} builds now ({detail:.200}). "
+        "Use the code, and the version of timm, that trained them."
+    )
 
 
 class NetworkLearner(Learner):

@@ -45,13 +45,13 @@ class _Card:
     bars: list[tuple[str, float]]
 
 
-def examples_picture(label: str, examples: Sequence[Example]) -> Picture:
+def examples_picture(label: str, examples: Sequence[Example], calibrated: bool = False) -> Picture:
     cards = [_card(example) for example in examples]
     groups = [[card for card in cards if card.right == right] for right in (True, False)]
     rows = [group[start : start + _COLUMNS] for group in groups for start in range(0, len(group), _COLUMNS)]
     note = (
         "For each class, the right answer of median confidence and the most confident error, "
-        "with uncalibrated probabilities."
+        f"with {'calibrated' if calibrated else 'uncalibrated'} probabilities."
     )
     if any(example.evidence is not None for example in examples):
         note += " Below each scan, colour shows where the evidence for the answer lies: yellow is strongest."
@@ -68,12 +68,17 @@ def _card(example: Example) -> _Card:
     scan.thumbnail(_SIZE)
     images = [scan]
     if example.evidence is not None:
-        evidence = Image.fromarray(np.nan_to_num(example.evidence).astype(np.float32)).resize(scan.size)
-        heat = np.asarray(evidence).clip(0, 1)[..., None]
-        tint = (200, 20, 60) + heat**2 * (55, 210, -30)  # red to yellow
-        grey = np.asarray(scan)[..., None]
-        images.append(Image.fromarray((grey + 0.65 * heat * (tint - grey)).astype(np.uint8)))
+        images.append(overlay(scan, example.evidence))
     return _Card(example.label, ranked[0][0] == example.label, [_jpeg(image) for image in images], bars)
+
+
+def overlay(scan: Image.Image, evidence: np.ndarray) -> Image.Image:
+    """A grey scan, tinted by a map in [0, 1] of any size."""
+    resized = Image.fromarray(np.nan_to_num(evidence).astype(np.float32)).resize(scan.size)
+    heat = np.asarray(resized).clip(0, 1)[..., None]
+    tint = (200, 20, 60) + heat**2 * (55, 210, -30)  # red to yellow
+    grey = np.asarray(scan)[..., None]
+    return Image.fromarray((grey + 0.65 * heat * (tint - grey)).astype(np.uint8))
 
 
 def _jpeg(image: Image.Image) -> str:

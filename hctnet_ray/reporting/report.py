@@ -95,7 +95,7 @@ def _sections(results: Results, summary: Summary) -> dict[str, Sequence[Table | 
         "Errors": [
             *sorted(score_figures.confusion_pictures(summary), key=lambda p: order.index(p.subject)),
             *(
-                examples_picture(e.label, e.examples)
+                examples_picture(e.label, e.examples, results.calibrated)
                 for e in best_first
                 if e.examples and results.settings.examples
             ),

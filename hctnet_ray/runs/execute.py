@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 
 from hctnet_ray.config.keys import nested
-from hctnet_ray.evaluation.metrics import confusion, overall
+from hctnet_ray.evaluation.metrics import confusion
 from hctnet_ray.files import write_json, write_text
-from hctnet_ray.methods.interface import Fold, Inputs, Learner, Model, log_loss
+from hctnet_ray.methods.interface import Fold, Inputs, Learner, Model
 from hctnet_ray.methods.registry import method_of
 from hctnet_ray.runs.checkpoint import load_checkpoint, save_checkpoint
 from hctnet_ray.runs.events import Events
@@ -21,6 +21,7 @@ from hctnet_ray.runs.folder import FORMAT
 from hctnet_ray.runs.run import Run, Sources
 from hctnet_ray.runs.saved_model import load_model, save_model
 from hctnet_ray.runs.start import allow_import
+from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.training.devices import describe
 
 Row = dict[str, Any]  # one epoch of the curves
@@ -35,9 +36,10 @@ def open_inputs(sources: Sources) -> Inputs:
 
 def model_of(run: Run, device: torch.device) -> Model:
     """Of a finished run."""
-    for part in filter(None, (run, run.upstream)):
+    parts = [run, *filter(None, [run.upstream])]
+    for part in parts:
         allow_import(part.start.code)
-    return load_model(run.folder.model, device)
+    return load_model(run.folder.model, device, [part.entry.method for part in parts])
 
 
 @dataclass
@@ -79,10 +81,7 @@ class Fit:
             "seconds": seconds,
             "images_per_s": len(self.fold.train) / seconds,
         }
-        if len(labels := self.fold.labels[self.fold.validation]):
-            scores = overall(confusion(labels, epoch.validation.argmax(1), self.fold.classes))
-            scores["loss"] = log_loss(epoch.validation, labels)
-            row |= {f"validation_{name}": None if np.isnan(v) else float(v) for name, v in scores.items()}
+        row |= validation_scores(self.fold, epoch.validation)
         self.curves.append(row)
         return row
 
@@ -110,15 +109,15 @@ def execute(run: Run, device: torch.device, report: Callable[[Row], None] = lamb
             write_json(folder.curves, fit.curves)
             events.add_epoch(row)
             report(row)
-        model, began = fit.learner.model(), time.perf_counter()
+        model, began, answers = fit.learner.model(), time.perf_counter(), {}
         for role, rows in ("validation", run.validation), ("test", run.test):
             if len(rows):
-                probabilities = model.predict(fit.fold.inputs, rows)
+                answers[role] = probabilities = model.predict(fit.fold.inputs, rows)
                 folder.write_predictions(run.predictions(rows, probabilities), role)
                 counts = confusion(run.labels(rows), probabilities.argmax(1), len(run.classes))
                 events.add_scores(role, counts, run.classes, len(fit.curves))
         scoring = time.perf_counter() - began
-    save_model(run, model)
+    save_model(run, model, fit.fold.inputs, answers)
     record = {
         "format": FORMAT,
         "method": run.entry.method,

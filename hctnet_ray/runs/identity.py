@@ -75,4 +75,5 @@ class Design:
             start=start,
             upstream=upstream,
             folds_before=tuple(folds_before),
+            synthetic=self.dataset.synthetic,
         )

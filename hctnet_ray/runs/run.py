@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 import numpy as np
 import pandas as pd
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.runs.folder import RunFolder
+
+FINAL: Final = "final"  # the place of the run that trains on all patients
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Start:
     weights: Path | None = None
     code: Path | None = None  # the folder from which a user's factory is imported
     digest: str = ""  # of both
+    model: Path | None = None  # the saved model that `weights` belong to, if they are a study's
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,7 @@ class Run:
     start: Start = Start()
     upstream: "Run | None" = None
     folds_before: tuple["Run", ...] = ()  # of a refit
+    synthetic: bool = False
 
     @property
     def folder(self) -> RunFolder:
@@ -52,7 +57,7 @@ class Run:
     @property
     def place(self) -> str:
         """Its name among its entry's runs, and that of its folders."""
-        return place(self.fold, self.repeat)
+        return FINAL if len(self.train) == len(self.scans) else place(self.fold, self.repeat)
 
     @property
     def name(self) -> str:

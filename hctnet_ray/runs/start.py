@@ -11,16 +11,21 @@ from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.description import WEIGHTS, intact
 from hctnet_ray.runs.run import Start
 
 
 def find_start(entry: Entry) -> Start:
-    if is_factory(entry.method):
-        return _users_code(entry.method)
+    start = _users_code(entry.method) if is_factory(entry.method) else Start()
+    if entry.init_from:
+        model = Path(entry.init_from)
+        with intact(model):
+            digest = fingerprint(start.digest, _digest(model / WEIGHTS))
+        return Start(model / WEIGHTS, start.code, digest, model)
     if entry.is_pretrained:
         weights = _published_weights(str(entry.spec.timm))
         return Start(weights=weights, digest=_digest(weights))
-    return Start()
+    return start
 
 
 def allow_import(folder: Path | None) -> None:
@@ -62,8 +67,8 @@ def _users_code(method: str) -> Start:
         spec = None
     if not (spec and spec.origin and spec.has_location):
         raise InputError(
-            f"Cannot import {module} for the method {method}. Put the factory in a file of the current folder "
-            "(the job's working folder under `ray job submit`), or install its package."
+            f"Cannot import {module} for the method {method}. Put the factory in a file of the current "
+            "folder (the job's working folder under `ray job submit`), or install its package."
         )
     file = Path(spec.origin).absolute()
     root = file.parents[module.count(".") + (file.stem == "__init__")]

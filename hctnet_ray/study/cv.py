@@ -9,8 +9,10 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.study.conduct import conduct, preview
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.examples import write_examples
-from hctnet_ray.study.folder import claimed, output_folder, publish_models, write_definition
+from hctnet_ray.study.final import add_final, check_final
+from hctnet_ray.study.folder import claimed, output_folder, write_definition
 from hctnet_ray.study.manifest import Manifest
+from hctnet_ray.study.models import publish_models
 from hctnet_ray.study.options import Options, settings_from
 from hctnet_ray.study.plan import by_entry, plan_manifest, plan_runs
 from hctnet_ray.study.preparation import Preparation, prepare
@@ -21,6 +23,7 @@ def cross_validate(
     data: str | Path,
     out: str | Path,
     *,
+    final: bool | str = False,
     dry_run: bool = False,
     quiet: bool = False,
     **options: Unpack[Options],
@@ -28,6 +31,7 @@ def cross_validate(
     """Cross-validate methods on `data`, a folder or a table, and write the study to the folder `out`.
 
     The options are those of `hctnet cv`, with `settings` for `--set`. The same call again resumes.
+    `final` also trains the best method by validation score, or the one that it names, on all patients.
     Raises `InputError` for data, settings or resources that cannot be used, and `StudyError`, after writing
     the report, if a run failed.
 
@@ -41,6 +45,7 @@ def cross_validate(
     runs = plan_runs(preparation, settings.entries)
     with claimed(folder):
         manifest = plan_manifest(preparation, runs)
+        check_final(final, [entry.label for entry in manifest.entries])
         display.data(preparation.design, preparation.notes)
         display.methods(by_entry(runs))
         if not (dry_run and any(entry.finished(folder) for entry in manifest.entries)):
@@ -48,23 +53,28 @@ def cross_validate(
         if dry_run:
             preview(preparation, runs)
             return Study(folder)
-        return complete(preparation, runs, manifest)
+        return complete(preparation, runs, manifest, final)
 
 
-def complete(preparation: Preparation, runs: Sequence[Run], manifest: Manifest) -> Study:
+def complete(
+    preparation: Preparation, runs: Sequence[Run], manifest: Manifest, final: bool | str = False
+) -> Study:
     """Train what is missing of a defined study, and derive the rest of its folder."""
     folder, settings = preparation.design.study, preparation.settings.report
     preparation.list_skipped()
     failures = conduct(preparation, runs)
     manifest.notes = list(dict.fromkeys([*manifest.notes, *preparation.notes]))
     manifest.write(folder)
-    publish_models(folder, manifest)
+    publish_models(folder, manifest, settings.metric)
     with preparation.display.status("Writing the report"):
         entries = Gatherer(folder, manifest).entries()
         for entry in entries if settings.examples else ():
-            write_examples(folder, preparation.dataset.root, entry, manifest.classes)
+            named = next((run.entry.method for run in runs if run.entry.label == entry.label), None)
+            write_examples(folder, preparation.dataset.root, entry, manifest.classes, named)
         summary = write_results(folder, manifest, entries, settings)
     preparation.display.results(summary, folder)
+    if final and not failures and (failed := add_final(preparation, runs, final)):
+        raise StudyError(f"The study is complete, but its final model failed: {' '.join(failed)}")
     if failures:
         listed = "".join(f"\n  - {failure}" for failure in failures)
         raise StudyError(

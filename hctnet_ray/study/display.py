@@ -51,7 +51,7 @@ class Display:
     def data(self, design: Design, notes: Sequence[str]) -> None:
         dataset, splits = design.dataset, design.splits
         counts = dataset.table["label"].value_counts()
-        self._row(
+        self.row(
             "Data",
             f"{len(dataset):,} {'synthetic ' * dataset.synthetic}scans of "
             f"{dataset.table['patient'].nunique():,} patients: "
@@ -61,7 +61,7 @@ class Display:
             self.note(note)
         sizes = ", ".join(f"{len(splits.rows(0, role)):,} {role}" for role in ("train", "validation", "test"))
         folds = plural(splits.folds - (splits.refit is not None), "fold")
-        self._row(
+        self.row(
             "Splits",
             f"{folds} by patient{' and a refit' * (splits.refit is not None)}; scans in fold 0: {sizes}",
         )
@@ -73,7 +73,7 @@ class Display:
             if entry.is_network:
                 crop = " retina" if entry.input.crop == "retina" else ""
                 parts += [f"{entry.input.height}×{entry.input.width}{crop}", plural(runs[0].epochs, "epoch")]
-            self._row("" if index else "Methods", f"{entry.label}: {', '.join(parts)}")
+            self.row("" if index else "Methods", f"{entry.label}: {', '.join(parts)}")
 
     def devices(self, forecast: Forecast, cluster: str | None, count: int, unit: str = "run") -> None:
         placement, nodes = forecast.placement, forecast.nodes
@@ -84,22 +84,22 @@ class Display:
         else:
             has = plural(sum(node.cpus for node in nodes), "CPU core")
         at_once = plural(min(placement.at_once, count), unit)
-        self._row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, each with {each}")
+        self.row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, each with {each}")
 
     def search(self, space: "Space", settings: StudySettings) -> None:
         limit = f" or {settings.tune.minutes:g} minutes" if settings.tune.minutes else ""
         where = "inside each fold" if settings.tune.nested else "without the test patients"
-        self._row(
+        self.row(
             "Search", f"{space.base.label}: up to {plural(settings.tune.trials, 'trial')}{limit}, {where}"
         )
         for key, axis in space.axes.items():
             values = (
                 ", ".join(map(str, axis)) if isinstance(axis, list) else f"{axis.low:.3g} to {axis.high:.3g}"
             )
-            self._row("", f"{key}: {values}")
+            self.row("", f"{key}: {values}")
 
     def time(self, forecast: Forecast) -> None:
-        self._row("Time", f"about {duration(forecast.total)} of training, if no run stops early")
+        self.row("Time", f"about {duration(forecast.total)} of training, if no run stops early")
 
     def results(self, summary: Summary, folder: Path) -> None:
         from hctnet_ray.reporting.terminal import show_summary
@@ -107,11 +107,11 @@ class Display:
         self.console.print()
         show_summary(summary, self.console)
         self.console.print()
-        self._row("Report", str(folder / "report.html"))
+        self.row("Report", str(folder / "report.html"))
 
     def watch(self, folder: Path) -> None:
-        self._row("Watch", f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}")
+        self.row("Watch", f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}")
 
-    def _row(self, title: str, text: str) -> None:
+    def row(self, title: str, text: str) -> None:
         self.console.print(f"{title:<9}", style="bold", end="")
         self.say(text)

@@ -1,8 +1,6 @@
 """Taking a study's folder for one command, without harm to anything in it."""
 
-import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +12,6 @@ from hctnet_ray.config.study_file import read_study_file, write_study_file
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.identity import Design
-from hctnet_ray.runs.run import place
 from hctnet_ray.study.manifest import NAME, Manifest
 
 _WRITTEN = (
@@ -29,8 +26,10 @@ _WRITTEN = (
 )
 
 
-def output_folder(out: str | Path, data: str | Path | None = None) -> Path:
-    """`out` as an absolute path, if results would be safe there."""
+def output_folder(
+    out: str | Path, data: str | Path | None = None, marks: Sequence[str] = (NAME, "runs")
+) -> Path:
+    """`out` as an absolute path, if results would be safe there. `marks` tell this command's own folders."""
     if "://" in str(out):
         raise InputError(f"--out must be a folder, not the address {out}.")
     folder = Path(out).expanduser().resolve()
@@ -44,8 +43,10 @@ def output_folder(out: str | Path, data: str | Path | None = None) -> Path:
             f"--out {out} lies inside the data, where its files could pass for scans. Use another."
         )
     taken = [name for name in _WRITTEN if (folder / name).exists()]
-    if taken and not (folder / NAME).exists() and not (folder / "runs").exists():
-        raise InputError(f"{folder} is no study, and its {taken[0]} would be overwritten. Use another --out.")
+    if taken and not any((folder / mark).exists() for mark in marks):
+        raise InputError(
+            f"{folder} holds other results, and its {taken[0]} would be overwritten. Use another --out."
+        )
     return folder
 
 
@@ -86,21 +87,3 @@ def write_definition(
     document = settings.model_copy(update={"entries": tuple(entries.values())}).document(tuned)
     write_study_file(folder / "study.yaml", document)
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
-
-
-def publish_models(folder: Path, manifest: Manifest) -> None:
-    """`models/<label>/`. Weights are hard links where the file system has them, so they take no more room."""
-
-    def link(source: str, target: str) -> None:
-        if Path(target).exists() and Path(target).samefile(source):
-            return
-        Path(target).unlink(missing_ok=True)
-        try:
-            os.link(source, target)
-        except OSError:
-            shutil.copy(source, target)
-
-    for entry in manifest.entries:
-        for run, source in entry.finished(folder):
-            target = folder / "models" / entry.label / place(run.fold, run.repeat)
-            shutil.copytree(source.model, target, copy_function=link, dirs_exist_ok=True)

@@ -42,7 +42,9 @@ class EntryRecord(BaseModel):
         return cls(
             label=entry.label,
             method=entry.method,
-            description=entry.spec.description + (f" of {entry.upstream.label}" if entry.upstream else ""),
+            description=entry.spec.description
+            + ", fine-tuned from another study's weights" * bool(entry.init_from)
+            + (f" of {entry.upstream.label}" if entry.upstream else ""),
             settings=nested(shared),
             runs=[
                 RunRecord(

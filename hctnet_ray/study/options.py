@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file
+from hctnet_ray.study.origin import find_origin
 
 
 class Options(TypedDict, total=False):
@@ -21,6 +22,8 @@ class Options(TypedDict, total=False):
     repeats: int | None
     gpus_per_run: float | None
     address: str | None
+    init_from: str | Path | None
+    independent_ids: bool | None
     settings: Mapping[str, Any] | None  # as `--set`: {"train.lr": 1e-3}
 
 
@@ -31,6 +34,7 @@ _KEYS = {
     "repeats": "repeats",
     "gpus_per_run": "resources.gpus_per_run",
     "address": "resources.address",
+    "independent_ids": "data.independent_ids",
 }
 
 
@@ -40,10 +44,12 @@ def settings_from(**options: Unpack[Options]) -> StudySettings:
             f"Unknown option {min(unknown)!r}. Use {', '.join(sorted(Options.__optional_keys__))}."
         )
     flags = {key: value for name, key in _KEYS.items() if (value := options.get(name)) is not None}
-    config = options.get("config")
+    config, start = options.get("config"), options.get("init_from")
     return resolve(
         read_study_file(Path(config).expanduser()) if config else None,
         flags | dict(options.get("settings") or {}),
         options.get("methods"),
         options.get("epochs"),
+        str(start) if start else None,
+        find_origin,
     )

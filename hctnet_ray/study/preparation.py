@@ -24,6 +24,7 @@ from hctnet_ray.files import replacing
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Sources
 from hctnet_ray.study.display import Display
+from hctnet_ray.study.origin import check_overlap
 
 TIMED_SCANS = 8
 
@@ -131,6 +132,7 @@ def prepare(data: str | Path, folder: Path, settings: StudySettings, display: Di
         checked = audit(found, settings.data, cache, progress=advance)
     checked.require_usable()
     dataset = checked.dataset
+    check_overlap(settings.entries, dataset, settings.data.independent_ids)
     positive_class(dataset.classes, settings.report.positive)
     splits = make_splits(dataset, settings.split, settings.seed)
     notes = list(dict.fromkeys([*dataset.notes, *(finding.summary for finding in checked.findings)]))

@@ -15,7 +15,7 @@ from hctnet_ray.files import read_json, replacing
 from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results, Timing
 from hctnet_ray.runs.folder import RunFolder
-from hctnet_ray.study.examples import read_examples
+from hctnet_ray.study.examples import read_examples, remove_examples
 from hctnet_ray.study.folder import claimed, stored_settings
 from hctnet_ray.study.manifest import EntryRecord, Manifest, RunRecord
 from hctnet_ray.study.trial_table import stored_searches
@@ -65,6 +65,8 @@ def report(
 def write_results(
     folder: Path, manifest: Manifest, entries: Sequence[EntryResults], settings: ReportSettings
 ) -> Summary:
+    if not settings.examples:
+        remove_examples(folder)
     thickness = folder / "thickness.parquet"
     results = Results(
         manifest.classes,

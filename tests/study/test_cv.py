@@ -114,6 +114,7 @@ def test_report_rebuilds_the_same_scores(copy, removed):
     report(copy, examples=False)
     assert summary_of(copy)["methods"]["hctnet"]["oa"] == before
     assert "image/jpeg" not in (copy / "report.html").read_text()
+    assert not list(copy.glob("examples/*"))
 
 
 def test_a_dry_run_writes_the_splits_and_the_plan_and_binds_nothing(

@@ -1,0 +1,187 @@
+"""A study's models, loaded and ready for new scans."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+import torch
+
+from hctnet_ray.config.catalogue import is_factory
+from hctnet_ray.config.data import DataSettings
+from hctnet_ray.config.entry import default_label
+from hctnet_ray.data.cores import on_all_cores
+from hctnet_ray.errors import InputError
+from hctnet_ray.inference.choice import Fold, choose_members, find_method
+from hctnet_ray.inference.grouping import Grouping, check_unit
+from hctnet_ray.inference.member import Member
+from hctnet_ray.inference.reading import Reading, inputs_of, read
+from hctnet_ray.inference.sources import Scan, Source, list_scans
+from hctnet_ray.runs.calibration import calibrate
+from hctnet_ray.runs.start import allow_import
+
+if TYPE_CHECKING:
+    from hctnet_ray.inference.evidence import Explanation
+
+BATCH = 64
+NO_MAP = "{} has no map of its evidence: it reads hand-crafted features, which sum up the whole retina."
+
+
+@dataclass(frozen=True)
+class Answers:
+    """For some scans. Those that cannot be read have NaN probabilities."""
+
+    scans: Sequence[Scan]
+    readings: Sequence[Reading | str]
+    by_member: np.ndarray  # (members, scans, classes)
+    unfamiliar: np.ndarray
+
+    def frame(self, classes: Sequence[str]) -> pd.DataFrame:
+        probabilities, readings = self.by_member.mean(0), self.readings
+        problems = [reading if isinstance(reading, str) else "" for reading in readings]
+        chosen = np.array(classes, object)[probabilities.argmax(1)]
+        return pd.DataFrame(
+            {
+                "image": [scan.name for scan in self.scans],
+                "prediction": np.where(list(map(bool, problems)), "", chosen),
+                **{f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)},
+                "unfamiliar": self.unfamiliar,
+                "problem": problems,
+                "note": ["" if isinstance(r, str) else " ".join(dict.fromkeys(r.notes)) for r in readings],
+            }
+        )
+
+    def notes(self) -> Counter[str]:
+        return Counter(n for r in self.readings if not isinstance(r, str) for n in dict.fromkeys(r.notes))
+
+
+@dataclass(frozen=True, repr=False)
+class TrainedModel:
+    """One saved model or an ensemble, whose answer is the mean of its members' probabilities."""
+
+    folder: Path
+    members: Sequence[Member]
+    calibrated: bool = True
+
+    def __post_init__(self) -> None:
+        if len({tuple(member.description.classes) for member in self.members}) > 1:
+            raise InputError(f"The models in {self.folder} have different classes. Copy the folder again.")
+
+    def __repr__(self) -> str:
+        first, count = self.members[0], len(self.members)
+        which = f"ensemble of {count}" if count > 1 else first.folder.name.replace("_", " ")
+        synthetic = ", trained on synthetic scans" * first.description.provenance.synthetic
+        return f"{self.label} ({which}, {'calibrated' if self.calibrated else 'uncalibrated'}{synthetic})"
+
+    @property
+    def label(self) -> str:
+        first = self.members[0]
+        return default_label(first.entry.method) if first.folder == self.folder else self.folder.name
+
+    @property
+    def classes(self) -> list[str]:
+        return self.members[0].description.classes
+
+    @property
+    def is_network(self) -> bool:
+        return self.members[0].entry.is_network
+
+    @property
+    def temperatures(self) -> list[float]:
+        return [member.description.temperature if self.calibrated else 1 for member in self.members]
+
+    def predict(
+        self,
+        scans: Source | Iterable[Source],
+        *,
+        per: str | None = None,
+        settings: DataSettings | None = None,
+    ) -> pd.DataFrame:
+        """A row for each scan, or `per` patient or volume, as `hctnet predict` writes it.
+
+        `scans` is a file, a folder, a table, an array, or several. An array is (height, width), with colour
+        channels last, or a stack of such scans. One that cannot be read has a `problem`, and no prediction.
+        """
+        listing = list_scans(scans, settings or DataSettings(), self.classes, check_unit(per))
+        tables = ((batch, self.answer(batch).frame(self.classes)) for batch in batches(listing))
+        if not per:
+            return pd.concat([table for _, table in tables], ignore_index=True)
+        grouping = Grouping(per, self.classes)
+        for batch, table in tables:
+            grouping.add(batch, table)
+        return grouping.frame()
+
+    def explain(self, scan: Source, target: Sequence[int] = ()) -> "Explanation":
+        """Where in one scan a network finds the evidence for its answer, or for the `target` classes."""
+        from hctnet_ray.inference.evidence import explain
+
+        if not self.is_network:
+            raise InputError(NO_MAP.format(self.members[0].entry.method))
+        if len(listing := list_scans(scan, DataSettings(), self.classes)) != 1:
+            raise InputError(f"Explain one scan at a time, not {len(listing):,}.")
+        answers = self.answer(list(listing))
+        if isinstance(reading := answers.readings[0], str):
+            raise InputError(reading)
+        return explain(self.members, reading, target or [int(answers.by_member.mean(0).argmax())])
+
+    def answer(self, scans: Sequence[Scan]) -> Answers:
+        entries = [member.entry for member in self.members]
+        readings = list(on_all_cores(lambda scan: read(scan, entries), scans))
+        readable = [reading for reading in readings if isinstance(reading, Reading)]
+        places = np.flatnonzero([isinstance(reading, Reading) for reading in readings])
+        by_member = np.full((len(self.members), len(scans), len(self.classes)), np.nan, np.float32)
+        strangeness, rows = np.zeros(by_member.shape[:2]), np.arange(len(readable))
+        for index, member in enumerate(self.members if readable else ()):
+            inputs = inputs_of(readable, member.entry, member.description.facts.get("kept_features", ()))
+            by_member[index, places] = calibrate(member.model.predict(inputs, rows), self.temperatures[index])
+            strangeness[index, places] = member.familiarity.strangeness(inputs, rows)
+        if not np.isfinite(by_member[:, places]).all():
+            raise InputError(
+                f"The models in {self.folder} give probabilities that are not numbers. Copy it again."
+            )
+        unfamiliar = np.median(strangeness, 0) > 1
+        unfamiliar[places] |= np.array([not np.ptp(reading.pixels) for reading in readable], bool)
+        return Answers(scans, readings, by_member, unfamiliar)
+
+
+def batches(scans: Iterable[Scan]) -> Iterator[list[Scan]]:
+    remaining = iter(scans)
+    while batch := list(islice(remaining, BATCH)):
+        yield batch
+
+
+def load_model(
+    source: str | Path,
+    *,
+    method: str | None = None,
+    fold: Fold = None,
+    calibrated: bool = True,
+    factory: str | None = None,
+    device: str | torch.device | None = None,
+) -> TrainedModel:
+    """The ensemble of a study's best method by validation score, unless `method` or `fold` choose otherwise.
+
+    `source` is a study's folder or any folder from its `models/`. `fold` is a number or "final". A user's
+    own network is imported only if `factory` or `method` names it as `module:function`.
+
+        model = load_model("runs/first")
+        model.predict(["new/scan.png", "more_scans"])
+    """
+    folder = find_method(source, method)
+    factories = [name for name in (factory, method) if name and is_factory(name)]
+    if factories:
+        allow_import(Path.cwd())
+    members = [Member.load(path, _device(device), factories) for path in choose_members(folder, fold)]
+    return TrainedModel(folder, members, calibrated)
+
+
+def _device(name: str | torch.device | None) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    usable = [*["cuda"] * bool(gpus), *gpus, "cpu"]
+    if name and str(name) not in usable:
+        raise InputError(f"There is no device {str(name)!r} here. Use {' or '.join(usable)}.")
+    return torch.device(name or usable[0])

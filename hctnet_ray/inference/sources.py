@@ -1,0 +1,160 @@
+"""From what the caller gives (files, folders, tables, arrays) to one scan after another."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from hctnet_ray.config.data import DataSettings
+from hctnet_ray.data.columns import value_key
+from hctnet_ray.data.dataset import Dataset
+from hctnet_ray.data.discovery import ONE_FRAME, find_dataset
+from hctnet_ray.data.layouts import KNOWN_CLASSES
+from hctnet_ray.data.scans import read_scan, reading, split_frame
+from hctnet_ray.errors import InputError
+from hctnet_ray.preprocessing.decode import decode
+
+Source = str | PathLike[str] | np.ndarray
+_KEPT = ("image", "patient", "volume", "mask", "retina_mask", "age", "sex")
+_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Scan:
+    name: str  # as the answers call it
+    root: Path = Path()
+    row: Mapping[str, str] = field(default_factory=dict)  # of its dataset
+    array: np.ndarray | None = None
+    among_segmented: bool = False  # whether its dataset gives masks or boundaries for any scan
+
+    def read(self) -> np.ndarray:
+        if self.array is None:
+            return read_scan(self.root, self.row["image"])
+        with reading(f"The array {self.name}"):
+            return decode(self.array)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Names only. No scan is read until its turn."""
+
+    parts: Sequence[Scan | tuple[Dataset, str]]  # a dataset comes with what precedes its names
+    notes: Sequence[str] = ()
+    folders: Sequence[Path] = ()  # that were searched
+
+    def __len__(self) -> int:
+        return sum(1 if isinstance(part, Scan) else len(part[0]) for part in self.parts)
+
+    def __iter__(self) -> Iterator[Scan]:
+        for part in self.parts:
+            yield from [part] if isinstance(part, Scan) else _scans(*part)
+
+
+def list_scans(
+    sources: Source | Iterable[Source],
+    settings: DataSettings,
+    classes: Collection[str],
+    per: str | None = None,
+) -> Listing:
+    """In the order given. Scans of a lone source are named from its root, as in `splits.csv`."""
+    if isinstance(sources, str | PathLike) or (isinstance(sources, np.ndarray) and _is_one(sources)):
+        sources = [sources]
+    given, notes = list(sources), list[str]()
+    parts: list[Scan | tuple[Dataset, str]] = []
+    for index, source in enumerate(given):
+        if isinstance(source, np.ndarray) and not per:
+            parts.append(Scan(str(index), array=source))
+        elif isinstance(source, str | PathLike):
+            parts.append(_part(Path(source), len(given) > 1, settings, classes, per, notes))
+        elif per:
+            raise InputError(f"Only files tell their {per}. Group the answers for arrays yourself.")
+        else:
+            raise InputError(f"A scan is a path or a numpy array, not a {type(source).__name__}.")
+    if not parts:
+        raise InputError("No scan was given. Name a file, a folder or a table.")
+    paths = [Path(source).expanduser() for source in given if not isinstance(source, np.ndarray)]
+    return Listing(parts, list(dict.fromkeys(notes)), [path.resolve() for path in paths if path.is_dir()])
+
+
+def _is_one(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biuf" and (array.ndim < 3 or (array.ndim == 3 and array.shape[2] <= 4))
+
+
+def _part(
+    typed: Path,
+    several: bool,
+    settings: DataSettings,
+    classes: Collection[str],
+    per: str | None,
+    notes: list[str],
+) -> Scan | tuple[Dataset, str]:
+    path = typed.expanduser().absolute()
+    file, frame = split_frame(path.name)
+    if frame is not None and not per and not path.exists() and path.with_name(file).is_file():
+        plain = True
+    else:  # A shell's pattern names thousands of files, and discovery takes a while for each.
+        plain = path.suffix.lower() in ONE_FRAME and path.is_file() and not (per or settings.table)
+    if plain:
+        return Scan(typed.as_posix() if several else path.name, path.parent, {"image": path.name})
+    dataset = find_dataset(path, settings, labelled=False)
+    notes += dataset.notes if per == "patient" else [note for note in dataset.notes if "patient" not in note]
+    home = typed if path.is_dir() else typed.parent
+    prefix = f"{home.as_posix()}/" if several and home != Path() else ""
+    table = dataset.table[[name for name in _KEPT if name in dataset.table]]
+    if per == "patient":
+        table = table.assign(patient=_patients(dataset, path, prefix, settings, classes, notes))
+    elif per:
+        table = table.assign(volume=_volumes(dataset, prefix))
+    return replace(dataset, table=table), prefix
+
+
+def _patients(
+    dataset: Dataset,
+    path: Path,
+    prefix: str,
+    settings: DataSettings,
+    classes: Collection[str],
+    notes: list[str],
+) -> pd.Series:
+    """New scans seldom lie in class folders, so what discovery took for classes may be the patients."""
+    images, patients, tops = (dataset.table[name] for name in ("image", "patient", "label"))
+    known = {*KNOWN_CLASSES, *map(value_key, classes)}
+    if path.is_dir() and not (settings.table or settings.patient_pattern or settings.patient == "scan"):
+        guessed = all(not who or f"/{who}/" in image for who, image in zip(patients, images, strict=True))
+        if guessed and known.isdisjoint(map(value_key, tops.unique())) and images.str.contains("/").all():
+            notes.append("Each first folder was taken as one patient.")
+            return prefix + (tops if (tops != "").all() else images.str.replace(r"(?s)/.*", "", regex=True))
+    if (unknown := images[patients == ""]).size:
+        raise InputError(
+            f"The patient cannot be told for {len(unknown):,} of the scans, such as {unknown.iloc[0]!r}. "
+            "Give a folder with a folder for each patient, a table with the columns image and patient, or "
+            "--set 'data.patient_pattern=(P\\d+)_'."
+        )
+    return patients
+
+
+def _volumes(dataset: Dataset, prefix: str) -> pd.Series:
+    """A file of several scans, a table's `volume`, or else the scan's folder. Each patient has their own."""
+    table = dataset.table
+    rows = zip(table["image"], table["patient"], table.get("volume", [""] * len(table)), strict=True)
+
+    def name(image: str, patient: str, volume: str) -> str:
+        if volume == split_frame(image)[0]:
+            return prefix + volume
+        volume = volume or str(PurePosixPath(prefix, image).parent)
+        return volume if patient in ("", *volume.split("/")) else f"{patient}/{volume}"
+
+    return pd.Series([name(*row) for row in rows], table.index)
+
+
+def _scans(dataset: Dataset, prefix: str) -> Iterator[Scan]:
+    table = dataset.table
+    masked = "mask" in table and (table["mask"] != "").any()
+    segmented = bool(masked or table["image"].str.contains(r"(?i)\.vol(?:#\d+)?$").any())
+    for start in range(0, len(table), _ROWS):
+        for row in table.iloc[start : start + _ROWS].to_dict("records"):
+            name = row["image"] if Path(row["image"]).is_absolute() else prefix + row["image"]
+            yield Scan(name, dataset.root, row, among_segmented=segmented)

@@ -1,0 +1,94 @@
+"""Hand-crafted methods, hybrids and users' own networks."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from hctnet_ray import InputError, cross_validate, evaluate, export, load_model, predict
+from hctnet_ray.config.data import DataSettings
+from hctnet_ray.data.circle_phantoms import write_circle_phantoms
+
+METHODS = ["handcrafted-svm", "hybrid"]
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """One scan has no mask."""
+    path = write_circle_phantoms(tmp_path_factory.mktemp("circles"), 9, 1, (96, 160))
+    rows = pd.read_csv(path)
+    rows.loc[0, "mask"] = ""
+    rows.to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def glaucoma(without_ray, table, tiny, tmp_path_factory):
+    with without_ray():
+        out = tmp_path_factory.mktemp("glaucoma")
+        return cross_validate(table, out, methods=METHODS, final="hybrid", quiet=True, **tiny)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_saved_model_gives_its_stored_predictions(glaucoma, table, method):
+    stored = glaucoma.predictions(method).query("fold == 2")
+    found = load_model(glaucoma.folder, method=method, fold=2, calibrated=False).predict(table)
+    rows = found.set_index("image").loc[stored["image"]]
+    np.testing.assert_allclose(rows["p_glaucoma"], stored["p_glaucoma"], atol=1e-5)
+    assert found["note"].str.contains("thickness was left out for the scan").sum() == 1
+
+
+def test_the_default_is_the_best_method_by_validation_score(glaucoma):
+    scores = {label: s.metrics["oa"].mean for label, s in glaucoma.summary.validation.items()}
+    assert len(set(scores.values())) > 1
+    assert scores[load_model(glaucoma.folder).label] == max(scores.values())
+
+
+def test_a_final_hybrid_has_a_final_extractor(glaucoma, table):
+    card = (glaucoma.folder / "models/hybrid/final/extractor/model.json").read_text()
+    assert '"patients": 18' in card
+    assert (
+        load_model(glaucoma.folder, method="hybrid", fold="final").predict(table)["prediction"] != ""
+    ).all()
+
+
+def test_scans_without_the_masks_that_a_model_needs_are_refused(glaucoma, table):
+    model, file = (
+        load_model(glaucoma.folder, method=METHODS[0]),
+        table.parent / pd.read_csv(table)["image"][1],
+    )
+    for scan in file, np.asarray(Image.open(file)):
+        with pytest.raises(InputError, match="features that these scans lack"):
+            model.predict(scan)
+
+
+def test_hand_crafted_methods_evaluate_but_have_no_map_and_no_export(glaucoma, tmp_path):
+    other = write_circle_phantoms(tmp_path / "other", 3, 1, (96, 160), seed=5)
+    apart = DataSettings(independent_ids=True)
+    done = evaluate(glaucoma.folder, other, tmp_path / "out", methods=METHODS[0], settings=apart, quiet=True)
+    expected = load_model(glaucoma.folder, method=METHODS[0]).predict(other)["p_glaucoma"]
+    np.testing.assert_allclose(done.predictions("handcrafted-svm-ensemble")["p_glaucoma"][:6], expected)
+    assert "thickness is in pixels" in done.report.read_text()
+    tally = predict(glaucoma.folder, other, tmp_path / "p.csv", method="hybrid", explain=tmp_path / "maps")
+    assert any("has no map" in note for note in tally.notes) and tally.predictions.total() == 6
+    with pytest.raises(InputError, match=r"hand-crafted.*--method glaucoma-cnn"):
+        export(glaucoma.folder, tmp_path / "m.onnx", method="hybrid")
+
+
+def test_a_factory_is_imported_only_when_it_is_named(phantom_folder, tiny, tmp_path, monkeypatch, trained):
+    layers = "nn.Conv2d(1, 4, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, classes)"
+    (tmp_path / "own_net.py").write_text(
+        f"from torch import nn\ndef build(classes): return nn.Sequential({layers})"
+    )
+    monkeypatch.chdir(tmp_path)
+    study = cross_validate(phantom_folder, "out", methods="own_net:build", quiet=True, **tiny)
+    assert "where the evidence" in study.report.read_text()
+    del sys.modules["own_net"]
+    with pytest.raises(InputError, match="--factory own_net:build"):
+        load_model("out")
+    with pytest.raises(InputError, match="--methods own_net:build"):
+        cross_validate(phantom_folder, "tuned", init_from="out")
+    assert "own_net" not in sys.modules
+    assert len(load_model("out", factory="own_net:build").predict(phantom_folder)) == 36
