@@ -1,5 +1,6 @@
 """The commands that use a study's models."""
 
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,6 +45,7 @@ def predict(
     assignments: o.Assignments = None,
 ) -> None:
     """Classify new scans with a study's models."""
+    _share_cores()
     from hctnet_ray.config.data import DataSettings
     from hctnet_ray.reporting.wording import plural, printable
     from hctnet_ray.runs.description import NOTICE
@@ -100,6 +102,7 @@ def evaluate(
     assignments: o.Assignments = None,
 ) -> None:
     """Score a study's models on other labelled data."""
+    _share_cores()
     if wrong := [text for pair in mappings or () for text in pair.split(",") if "=" not in text]:
         raise InputError(f"--map takes OLD=NEW, such as CNV=AMD, not {wrong[0]!r}.")
     pairs = [text.split("=", 1) for pair in mappings or () for text in pair.split(",")]
@@ -134,6 +137,11 @@ def export(
     )
     print(f"Wrote {done.model} to {done.path}. It agrees with torch within {done.difference:.1g}.")
     print(f"{done.path}.md is its model card, and shows how to run it.")
+
+
+def _share_cores() -> None:
+    """Before torch is imported. Its threads spin as they wait, which is far slower on a busy machine."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _fold(fold: int | None, final: bool) -> "Fold":

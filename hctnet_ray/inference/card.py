@@ -20,13 +20,11 @@ _LIMITS = """\
   id, but the key travels with it, so someone who guesses an id can confirm it."""
 
 
-def model_card(title: str, members: Sequence[Path], folds: Sequence[Path], usage: str) -> str:
-    """Markdown for `members`. A final model has no scores of its own, and shows those of its `folds`."""
+def model_card(title: str, members: Sequence[Path], usage: str) -> str:
+    """Markdown for `members`. A final model has no scores of its own, and shows those of its folds."""
     own = {path.name: Description.read(path) for path in members}
     first, entry = next(iter(own.values())), read_entry(members[0])
-    tested = {name: model for name, model in own.items() if "test" in model.data}
-    if borrowed := not tested:
-        tested = {path.name: Description.read(path) for path in folds}
+    tests = {name: model.data["test"] for name, model in own.items() if "test" in model.data}
     about = [
         f"It is {method_spec(first.method).description}.",
         f"Its classes are {listing(map(_escaped, first.classes))}.",
@@ -44,7 +42,7 @@ def model_card(title: str, members: Sequence[Path], folds: Sequence[Path], usage
         for role, part in model.data.items()
     ]
     scope = "Each row is one model on its own test patients, in percent."
-    if borrowed:
+    if not tests:
         scope += " This model trained on all patients, so it has no score: these are the folds' before it."
     elif len(members) > 1:
         scope += " The ensemble has no score of its own here: that needs patients whom no member has seen."
@@ -57,7 +55,7 @@ def model_card(title: str, members: Sequence[Path], folds: Sequence[Path], usage
         "## Data\n\nScans of each class:",
         _table(["Model", "Role", "Patients", *map(_escaped, first.classes)], data),
         f"## Scores\n\n{scope}",
-        _scores({name: model.data["test"] for name, model in tested.items()}),
+        _scores(tests or first.folds_before),
         f"## Limits\n\n{_LIMITS}",
         f"Made with {versions}. `model.json` holds every setting.",
     ]

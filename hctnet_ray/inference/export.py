@@ -28,7 +28,6 @@ from hctnet_ray.inference.sources import Scan
 from hctnet_ray.methods.network import NetworkModel
 from hctnet_ray.runs.calibration import FLOOR
 from hctnet_ray.runs.description import NOTICE, read_entry
-from hctnet_ray.runs.run import FINAL
 
 PACKAGE = "hctnet_preprocessing"
 TOLERANCE = 1e-4
@@ -111,8 +110,7 @@ def export(
     shutil.copytree(
         preprocessing.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
     )
-    folds = [folder for folder in saved_in(model.folder) if folder.name != FINAL]
-    card = model_card(str(model), [m.folder for m in model.members], folds, USAGE.format(name=path.name))
+    card = model_card(str(model), [m.folder for m in model.members], USAGE.format(name=path.name))
     write_text(path.with_name(f"{path.name}.md"), card)
     return Export(path, str(model), difference)
 

@@ -46,6 +46,7 @@ class Description(BaseModel):
     facts: dict[str, Any]
     temperature: float = Field(gt=0)
     data: dict[str, Partition]  # by role
+    folds_before: dict[str, Partition] = {}  # the test results that stand in for a final model's
     provenance: Provenance
 
     @classmethod

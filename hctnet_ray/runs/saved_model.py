@@ -62,6 +62,7 @@ def save_model(run: Run, model: Model, inputs: Inputs, answers: Mapping[str, np.
         facts=model.facts(),
         temperature=temperature,
         data={role: _partition(run, rows, answers.get(role)) for role, rows in roles.items() if len(rows)},
+        folds_before={f.place: Description.read(f.folder.model).data["test"] for f in run.folds_before},
         provenance=Provenance(
             run=run.fingerprint,
             fold=run.fold,

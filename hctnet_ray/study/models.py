@@ -47,11 +47,9 @@ def write_cards(folder: Path) -> None:
     usage = "hctnet predict THIS_FOLDER scans/ --out predictions.csv" + f" --factory {method}" * is_factory(
         method
     )
-    write_text(folder / CARD, model_card(f"{folder.name}, the ensemble of the folds", folds, folds, usage))
+    write_text(folder / CARD, model_card(f"{folder.name}, the ensemble of the folds", folds, usage))
     for path in saved:
-        write_text(
-            path / CARD, model_card(f"{folder.name}, {path.name.replace('_', ' ')}", [path], folds, usage)
-        )
+        write_text(path / CARD, model_card(f"{folder.name}, {path.name.replace('_', ' ')}", [path], usage))
 
 
 def _index(folder: Path, entry: EntryRecord, metric: str) -> Index:

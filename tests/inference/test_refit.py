@@ -27,7 +27,11 @@ def test_a_final_model_joins_a_finished_study_and_changes_no_result(
     ensemble, final = load_model(copy), load_model(copy, fold="final")
     assert len(ensemble.members) == 3
     assert final.temperatures == [median(ensemble.temperatures)]
-    assert "trained on all patients" in (copy / "models/hctnet/final/README.md").read_text()
+    card, mean = (
+        (copy / "models/hctnet/final/README.md").read_text(),
+        study.summary.methods["hctnet"].metrics["oa"].mean,
+    )
+    assert "trained on all patients" in card and f"| mean | {100 * mean:.2f} |" in card
     scores = evaluate(copy, others, tmp_path / "out", settings=APART, quiet=True).summary.methods
     assert list(scores) == ["hctnet", "hctnet-ensemble", "hctnet-final"]
     assert scores["hctnet-final"].metrics["oa"].mean > 0.8
