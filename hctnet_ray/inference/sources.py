@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -144,7 +144,7 @@ def _volumes(dataset: Dataset, prefix: str) -> pd.Series:
     def name(image: str, patient: str, volume: str) -> str:
         if volume == split_frame(image)[0]:
             return prefix + volume
-        volume = volume or str(PurePosixPath(prefix, image).parent)
+        volume = volume or f"{prefix}{image}".rpartition("/")[0] or dataset.root.name
         return volume if patient in ("", *volume.split("/")) else f"{patient}/{volume}"
 
     return pd.Series([name(*row) for row in rows], table.index)

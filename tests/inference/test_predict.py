@@ -109,6 +109,10 @@ def test_a_patients_answer_is_the_mean_of_their_scans(model, others, tmp_path, l
     np.testing.assert_allclose(shares(volumes), means, atol=1e-6)
 
 
+def test_a_lone_folder_is_a_volume_under_its_own_name(model, others):
+    assert model.predict(others / "FLUID" / "phantom0001", per="volume")["volume"].tolist() == ["phantom0001"]
+
+
 def test_a_file_of_several_scans_is_a_volume_of_no_known_patient(model, others, tmp_path):
     first, *rest = (Image.open(file) for file in sorted(others.rglob("*.png"))[:3])
     first.save(path := tmp_path / "eye.tif", save_all=True, append_images=rest)
