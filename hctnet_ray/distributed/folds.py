@@ -22,7 +22,7 @@ RESTARTS = 3  # after a worker's death; an exception would only happen again
 REPORT_EVERY_S = 1.0  # a report waits until Train has fetched the one before
 
 
-class _NoProcessGroup(TorchConfig):
+class NoProcessGroup(TorchConfig):
     """One worker needs no process group, and Train's would listen on every interface."""
 
     @property
@@ -54,7 +54,7 @@ def _fit(run: Run, share: Share, storage: Path) -> None:
     trainer = TorchTrainer(
         _train,
         train_loop_config={"run": ray.put(run), "share": share, "lease": storage / "lease"},
-        torch_config=_NoProcessGroup(),
+        torch_config=NoProcessGroup(),
         scaling_config=ray.train.ScalingConfig(
             num_workers=1, use_gpu=share.gpus > 0, resources_per_worker=resources
         ),
