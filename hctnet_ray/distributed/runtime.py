@@ -84,8 +84,9 @@ def _logging_to(log: Path) -> Iterator[None]:
     handler = logging.FileHandler(log, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     session = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
-    handler.stream.write(f"The logs of Ray's processes are in {session}\n")
-    handler.flush()
+    handler.emit(
+        logging.LogRecord("hctnet", logging.INFO, "", 0, "Ray's processes log to %s", (session,), None)
+    )
     with ExitStack() as stack:
         stack.callback(handler.close)
         for name in ("ray", "ray.train", "ray.tune", "ray.data"):

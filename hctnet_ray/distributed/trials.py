@@ -22,7 +22,8 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.tuning.history import Step, Trial
 from hctnet_ray.tuning.search import Search
 
-FIRST_RUNG, REDUCTION = 1 / 8, 4
+FIRST_RUNG: Any = 1 / 8  # Ray annotates rungs as whole numbers, and takes any
+REDUCTION = 4
 FEWEST_EPOCHS = 2  # the first says little
 
 
@@ -73,7 +74,7 @@ class _Stopping(_Stateless, ASHAScheduler):
     def __init__(self, search: Search) -> None:
         super().__init__(
             "progress", "best", "max", max_t=1, grace_period=FIRST_RUNG, reduction_factor=REDUCTION
-        )  # type: ignore[arg-type]
+        )
         self.search = search
         for past in search.history.trials:
             if past.status != "running":

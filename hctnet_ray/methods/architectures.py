@@ -15,7 +15,7 @@ from hctnet_ray.models.glaucoma_cnn import GlaucomaCNN
 from hctnet_ray.models.hctnet import HCTNet
 from hctnet_ray.models.ifcnn import IFCNN
 
-ABLATIONS: dict[str, dict[str, bool]] = {
+ABLATIONS: dict[str, dict[str, Any]] = {
     "vit": {"low_level": False, "conv_branch": False},
     "vit-llfe": {"conv_branch": False},
     "vit-llfe-conv": {"reweight": False},

@@ -13,8 +13,8 @@ from hctnet_ray.config.study import StudySettings
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 OPENING = """# Settings
 
-Give any of these in a [study file](studies.md#study-files), or as `--set section.key=value`. The presets' values
-are HCTNet's; [methods](methods.md) says where others differ. `null` unsets a value.
+Give any of these in a [study file](studies.md#study-files), or as `--set section.key=value`. The presets'
+values are HCTNet's; [methods](methods.md) says where others differ. `null` unsets one.
 """
 
 
