@@ -21,8 +21,15 @@ def inspect(
 
     from hctnet_ray.reporting.inspection import show_inspection
 
-    settings = o.settings_for(config, o.assigned(assignments), "data", "resources.cache")
-    inspection = hctnet_ray.inspect(data, settings=settings.data, out=out, cache=settings.resources.cache)
+    settings = o.settings_for(config, o.assigned(assignments), "data", "split", "seed", "resources.cache")
+    inspection = hctnet_ray.inspect(
+        data,
+        settings=settings.data,
+        split=settings.split,
+        seed=settings.seed,
+        out=out,
+        cache=settings.resources.cache,
+    )
     if as_json:
         print(json.dumps(inspection.to_json()))
     else:

@@ -25,7 +25,15 @@ def read_study_file(path: Path) -> dict[str, Any]:
         if len(content) > MAX_BYTES:
             raise ValueError(f"it is larger than the limit of {MAX_BYTES // 1024} KiB")
         document = _parse(content) or {}
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+    except yaml.reader.ReaderError:
+        raise InputError(f"The study file {path} is not Unicode text. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"Cannot read the study file {path}{line}: {error.problem}. Write `key: value`, indent with "
+            "plain spaces, and put a path or a pattern in single quotes."
+        ) from None
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read the study file {path}: {error}") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a study file: it should hold lines such as `preset: small`.")

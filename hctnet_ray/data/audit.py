@@ -12,10 +12,7 @@ from hctnet_ray.data import findings
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.duplicates import components, find_copies
 from hctnet_ray.data.findings import Finding, counted
-from hctnet_ray.data.survey import survey
-from hctnet_ray.errors import InputError
-
-_LISTED = 100
+from hctnet_ray.data.survey import survey_with_masks
 
 
 @dataclass(frozen=True)
@@ -28,22 +25,14 @@ class Audit:
 
     def require_usable(self) -> None:
         """Raise where a study must not start, naming every cause at once."""
-        lines = []
-        for finding in self.findings:
-            if finding.stops:
-                lines += [f"{finding.summary} {finding.advice}"]
-                lines += [f"  {finding.describe(case)}" for case in finding.cases[:_LISTED]]
-                if (more := len(finding.cases) - _LISTED) > 0:
-                    lines += [f"  and {more:,} more, which `hctnet inspect --json` lists"]
-        if lines:
-            raise InputError("\n".join(lines))
+        findings.refuse(self.findings)
 
 
 def audit(
     dataset: Dataset, settings: DataSettings, cache: Path, *, progress: Callable[[int], None] | None = None
 ) -> Audit:
     """`progress` is given the number of scans just read."""
-    facts = survey(dataset, cache, progress)
+    facts = survey_with_masks(dataset, cache, progress)
     table = dataset.table.assign(**{name: facts[name] for name in facts.columns.drop(["image", "stamp"])})
     readable = table["problem"] == ""
     unreadable, table = table[~readable], table[readable].reset_index(drop=True)

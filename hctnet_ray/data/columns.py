@@ -55,6 +55,8 @@ def value_key(value: str) -> str:
     """Values that differ only in letter case, spacing, a full stop or the coding of letters have one key."""
     visible = unicodedata.normalize("NFKC", value).replace("\0", "").replace("\u200b", "")
     key = " ".join(visible.casefold().split())
+    if key.endswith(".0") and key[:-2].isdecimal():  # as pandas writes a whole number in a column with gaps
+        return key[:-2]
     return key.removesuffix(".") or key
 
 

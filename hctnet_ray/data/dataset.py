@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+MASKS = ("mask", "retina_mask")
 SYNTHETIC_MARK = "SYNTHETIC.txt"  # beside generated scans, so that every output can say what they are
 
 

@@ -11,10 +11,22 @@ from hctnet_ray.preprocessing.decode import Unreadable, check_limits, to_levels
 NAME = "DICOM"
 # Exports hold these beside their B-scans: photographs, thickness maps, en face images, segmentations.
 _OTHER_MODALITIES = {"OP", "OPM", "OPTENF", "OPTBSV", "OPV", "OAM", "SEG", "DOC", "SR", "XC"}
+_OTHER_CLASSES = {"1.2.840.10008.5.1.4.1.1.66", "1.2.840.10008.1.3.10"}  # a vendor's raw data; DICOMDIR
 _TAGS = (
     "Modality PatientID ImageLaterality Laterality NumberOfFrames Rows Columns "
     "PhotometricInterpretation BitsStored"
 )
+
+
+def is_dicom(path: Path) -> bool:
+    """By its mark, since scanners name these files `IM000001` or by a UID."""
+    try:
+        if not path.is_file():  # reading a pipe would hang
+            return False
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
 
 
 def read_header(path: Path) -> Header:
@@ -54,8 +66,8 @@ def _tags(path: Path) -> Any:
 
 
 def _header(tags: Any) -> Header:
-    raw_data = tags.file_meta.get("MediaStorageSOPClassUID") == "1.2.840.10008.5.1.4.1.1.66"  # a vendor's own
-    if raw_data or tags.get("Modality") in _OTHER_MODALITIES:
+    kind = tags.file_meta.get("MediaStorageSOPClassUID")
+    if kind in _OTHER_CLASSES or tags.get("Modality") in _OTHER_MODALITIES:
         return Header(frames=0)
     frames = int(tags.get("NumberOfFrames") or 1)
     check_limits(frames, tags.Rows, tags.Columns)

@@ -7,16 +7,18 @@ import numpy as np
 import pandas as pd
 
 from hctnet_ray.config.data import DataSettings
-from hctnet_ray.data import metadata
+from hctnet_ray.data import findings, metadata
 from hctnet_ray.data.columns import one_spelling, some, value_key
-from hctnet_ray.data.dataset import SYNTHETIC_MARK, Dataset
+from hctnet_ray.data.dataset import MASKS, SYNTHETIC_MARK, Dataset
 from hctnet_ray.data.folders import list_files, without_second_copy
-from hctnet_ray.data.layouts import SUBSETS, has_class_folders, read_layout, renamed_classes
+from hctnet_ray.data.layouts import SUBSETS, has_class_folders, read_layout, renamed_classes, without_x_rays
 from hctnet_ray.data.patients import search_ids, tell_patients
-from hctnet_ray.data.scans import SUFFIXES, read_header
+from hctnet_ray.data.scans import SUFFIXES, read_header, vendor_of
+from hctnet_ray.data.tables import TABLE_SUFFIXES, find_table
 from hctnet_ray.errors import InputError
 
 ONE_FRAME = (".jpg", ".jpeg", ".png", ".bmp")
+_FORMATS = ", ".join(sorted(SUFFIXES))
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 _MAX_STRAYS = 5  # pictures beside the class folders that are taken for figures, not for unlabelled scans
 
@@ -31,12 +33,22 @@ def find_dataset(
 
     With `labelled=False`, `label` and `patient` may be unknown, and are then "".
     """
+    dataset, gaps = discover(source, settings, labelled)
+    if gaps:
+        examples = some(image for (image,) in gaps[0].cases)
+        raise InputError(f"{gaps[0].summary.removesuffix('.')}, such as {examples}. {gaps[0].advice}")
+    return dataset
+
+
+def discover(source: Path, settings: DataSettings, labelled: bool) -> tuple[Dataset, list[findings.Finding]]:
+    """The scans, and a finding for the labels and one for the patients that are needed but unknown."""
     source = Path(os.path.abspath(source.expanduser()))  # noqa: PTH100  (a linked file keeps its own name)
     if not source.exists():
         raise InputError(f"{source} does not exist. Give a folder of scans, or a table that lists them.")
     root = source if source.is_dir() else source.parent
+    is_table = source.is_file() and source.suffix.lower() in TABLE_SUFFIXES
     notes: list[str] = []
-    side_path = _side_table(root, settings)
+    side_path = find_table(root, settings.table) if settings.table else None
     side = metadata.read_annotations(side_path, [], settings, source.is_dir()) if side_path else None
     if side is not None and "image" not in side and "patient" not in side:
         raise InputError(
@@ -46,14 +58,14 @@ def find_dataset(
 
     files = _files(source, root, settings, side, labelled, notes)
     for table, home in ((files, root), (side, side_path.parent if side_path else root)):
-        for name in metadata.MASKS:
+        for name in MASKS:
             if table is not None and name in table:
                 table[name] = _masks(root, home, table[name], notes)
                 if source.is_dir():
                     files = files[~files["file"].isin(set(table[name]))]
     scans = _frames(root, files, notes)
     if scans.empty:
-        raise InputError(" ".join([f"{source} has no scans ({', '.join(sorted(SUFFIXES))}).", *notes]))
+        raise InputError(" ".join([f"{source} has no scans ({_FORMATS}).", *notes]))
 
     layout = read_layout(scans["file"])
     if side is not None and side_path:
@@ -68,13 +80,13 @@ def find_dataset(
             notes.append(
                 f"Scans whose folder is not their class in the table, which decides: {differ.sum():,}."
             )
-    if labelled and (unlabelled := scans["label"] == "").any():
-        raise InputError(
-            f"There is no label for {unlabelled.sum():,} of {len(scans):,} scans, such as "
-            f"{some(scans['image'][unlabelled])}. Put each scan in its class's folder, or give a table with "
-            "the columns image and label, as DATA or with --set data.table=FILE."
-        )
-    scans["patient"] = tell_patients(scans, layout, settings, labelled, notes)
+    scans["patient"], teller = tell_patients(scans, layout, settings, labelled, notes)
+    listing = side_path if side is not None and "label" in side else source if is_table else None
+    gaps = (
+        [findings.unknown_labels(scans, listing), findings.unknown_patients(scans, teller)]
+        if labelled
+        else []
+    )
     scans["label"] = _classes(scans["label"], settings, labelled, notes)
     if "subset" in scans:
         scans["subset"] = scans["subset"].str.lower().map(SUBSETS).fillna(scans["subset"])
@@ -83,14 +95,7 @@ def find_dataset(
 
     first = ["image", "patient", "label"]
     table = scans[[*first, *scans.columns.drop([*first, "file", "header"])]].reset_index(drop=True)
-    return Dataset(root, table, _is_synthetic(root, scans["file"]), tuple(notes))
-
-
-def _side_table(root: Path, settings: DataSettings) -> Path | None:
-    if settings.table is None:
-        return None
-    path = Path(settings.table).expanduser()
-    return (path if path.exists() or not (root / path).exists() else root / path).absolute()
+    return Dataset(root, table, _is_synthetic(root, scans["file"]), tuple(notes)), list(filter(None, gaps))
 
 
 def _files(
@@ -103,7 +108,7 @@ def _files(
 ) -> pd.DataFrame:
     """A row for each `file`, with what its table says about it."""
     if source.is_dir():
-        files = without_second_copy(root, list_files(root, notes), notes)
+        files = without_x_rays(without_second_copy(root, list_files(root, notes), notes), notes)
         goals = metadata.read_goals(root, files, notes)
         if goals is None:
             if settings.columns and side is None:
@@ -114,12 +119,20 @@ def _files(
         if left := len(files) - len(goals) - (goals["mask"] != "").sum():
             notes.append(f"Files left out, as they are no labelled GOALS scan or its layer mask: {left:,}.")
         return goals.rename(columns={"image": "file"})
-    if source.suffix.lower().strip() in SUFFIXES:
+    if source.suffix.lower().strip() in SUFFIXES or vendor_of(source):
         return pd.DataFrame({"file": [source.name]})
     if source.suffix.lower() in _ARCHIVES:
         raise InputError(f"{source} is an archive. Unpack it, and give the folder.")
     required = ["image", "label"] if labelled and side is None else ["image"]
-    table = metadata.read_annotations(source, required, settings, side is None)
+    try:
+        table = metadata.read_annotations(source, required, settings, side is None)
+    except InputError:
+        if source.suffix.lower() in TABLE_SUFFIXES:
+            raise
+        raise InputError(
+            f"{source} is neither a scan ({_FORMATS}) nor a table of scans. "
+            "Export it in one of these formats, or as CSV UTF-8 or xlsx."
+        ) from None
     return metadata.named_files(root, table, source, notes)
 
 

@@ -1,12 +1,23 @@
 """What can be wrong with a dataset. Each check takes the dataset's table joined with its survey."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
 
 from hctnet_ray.data.scans import split_frame
+from hctnet_ray.errors import InputError
+
+_LISTED = 100
+_GIVE_PATIENTS = """\
+Scans of one patient must stay on one side of every split, so say who is who, in one of these ways:
+  - folders: CLASS/PATIENT/scan.png (if you have that already: --set data.patient=folder)
+  - a table with the columns image and patient: --set data.table=patients.csv
+    (if its patient column has another name: --set data.columns.patient=NAME)
+  - a pattern that finds the id in each path: --set 'data.patient_pattern=(P\\d+)_'
+  - only if no two files come from one person: --set data.patient=scan"""
 
 
 @dataclass(frozen=True)
@@ -26,6 +37,42 @@ class Finding:
         return ", ".join(case[:10]) + (f" and {len(case) - 10:,} more" if len(case) > 10 else "")
 
 
+def refuse(found: Iterable[Finding | None]) -> None:
+    """Raise for the findings that stop a command, naming every cause at once."""
+    lines = []
+    for finding in found:
+        if finding and finding.stops:
+            lines += [f"{finding.summary} {finding.advice}"]
+            lines += [f"  {finding.describe(case)}" for case in finding.cases[:_LISTED]]
+            if (more := len(finding.cases) - _LISTED) > 0:
+                lines += [f"  and {more:,} more, which `hctnet inspect --json` lists"]
+    if lines:
+        raise InputError("\n".join(lines))
+
+
+def unknown_labels(table: pd.DataFrame, listing: Path | None) -> Finding | None:
+    """`listing` is the user's table that should have them."""
+    if not (cases := _each(table["image"][table["label"] == ""])):
+        return None
+    advice = (
+        f"Give each a label in {listing}, or leave it out."
+        if listing
+        else "Put each scan in its class's folder, or give a table with the columns image and label, "
+        "as DATA or with --set data.table=FILE."
+    )
+    summary = f"There is no label for {len(cases):,} of {len(table):,} scans."
+    return Finding("unknown_labels", summary, advice, cases, stops=True)
+
+
+def unknown_patients(table: pd.DataFrame, teller: str) -> Finding | None:
+    """`teller` is what should have told them, if anything."""
+    if not (cases := _each(table["image"][table["patient"] == ""])):
+        return None
+    summary = f"The patient cannot be told for {len(cases):,} of {len(table):,} scans."
+    cause = f"No id came from {teller}. " if teller else ""
+    return Finding("unknown_patients", summary, cause + _GIVE_PATIENTS, cases, stops=True)
+
+
 def unreadable(table: pd.DataFrame, skip: bool) -> Finding | None:
     if table.empty:
         return None
@@ -36,7 +83,7 @@ def unreadable(table: pd.DataFrame, skip: bool) -> Finding | None:
 
 
 def blank(table: pd.DataFrame) -> Finding | None:
-    if not (cases := tuple((image,) for image in table.loc[table["blank"], "image"])):
+    if not (cases := _each(table.loc[table["blank"], "image"])):
         return None
     return Finding("blank", f"{counted(len(cases), 'scan')} with one grey level only.", "Remove them.", cases)
 
@@ -101,7 +148,7 @@ def no_retina(images: list[str]) -> Finding | None:
         return None
     summary = f"No retina was found in {counted(len(images), 'scan')}."
     advice = "With input.crop=retina they are used whole. Check that they are B-scans."
-    return Finding("no_retina", summary, advice, tuple((image,) for image in images))
+    return Finding("no_retina", summary, advice, _each(images))
 
 
 def size_shortcut(table: pd.DataFrame) -> Finding | None:
@@ -122,6 +169,8 @@ def counted(count: int, noun: str) -> str:
 
 def _shortcut(what: str, values: pd.Series, table: pd.DataFrame) -> Finding | None:
     """A chi-squared test on one scan of each patient and label, since a patient's scans are alike."""
+    from scipy.special import chdtrc
+
     if values.nunique() < 2 or table["label"].nunique() < 2:
         return None
     one_each = table.sample(frac=1, random_state=0).drop_duplicates(["group", "label"]).index
@@ -145,6 +194,10 @@ def _shortcut(what: str, values: pd.Series, table: pd.DataFrame) -> Finding | No
     )
     advice = "A model may learn the device or export instead of the disease. Test it on data from elsewhere."
     return Finding(f"{what}_shortcut", summary, advice)
+
+
+def _each(images: pd.Series | list[str]) -> tuple[tuple[str, ...], ...]:
+    return tuple((image,) for image in images)
 
 
 def _quartile_ranges(side: pd.Series) -> pd.Series:

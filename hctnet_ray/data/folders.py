@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hctnet_ray.data.columns import column_key
 from hctnet_ray.data.layouts import SUBSETS
-from hctnet_ray.data.scans import SUFFIXES
+from hctnet_ray.data.scans import SUFFIXES, vendor_of
 from hctnet_ray.errors import InputError
 
 MAX_FILES = 5_000_000
@@ -51,7 +51,11 @@ def list_files(root: Path, notes: list[str]) -> list[str]:
                         files.append(prefix + name)  # the audit reports a broken one
                     elif broken:
                         dangling += 1
-                    elif suffix not in _PAPERWORK:
+                    elif suffix in _PAPERWORK:
+                        continue
+                    elif vendor_of(folder / name):
+                        files.append(prefix + name)
+                    else:
                         others[suffix if suffix[1:].isalnum() and len(suffix) <= 5 else "other"] += 1
         except OSError as error:
             raise InputError(

@@ -1,5 +1,6 @@
 """Heidelberg's XML export: an XML file that lists images beside it, read as one file of many frames."""
 
+import json
 from pathlib import Path, PureWindowsPath
 from xml.etree import ElementTree
 
@@ -44,8 +45,10 @@ def read_frames(path: Path) -> list[np.ndarray]:
 
 def _parse(path: Path) -> ElementTree.Element | None:
     """The export, or None for other XML. eyepy's reader fails on real exports, at their laterality."""
+    with path.open("rb") as raw:
+        encoding = json.detect_encoding(raw.read(4))  # from the byte-order mark, else UTF-8
     # Bytes that are not UTF-8 occur in names, which we do not read.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with path.open(encoding=encoding, errors="replace") as file:
         start = file.read(4096)
         if "<HEDX" not in start:
             return None
@@ -58,7 +61,9 @@ def _parse(path: Path) -> ElementTree.Element | None:
 
 
 def _b_scans(export: ElementTree.Element) -> list[ElementTree.Element]:
-    return [image for image in export.iterfind(_IMAGES) if image.findtext("ImageType/Type") == "OCT"]
+    return [
+        image for image in export.iterfind(_IMAGES) if image.findtext("ImageType/Type", "").strip() == "OCT"
+    ]
 
 
 def _files(path: Path, images: list[ElementTree.Element]) -> list[Path]:

@@ -1,5 +1,6 @@
 """What `hctnet inspect` tells of a dataset."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ class Inspection:
     """Counts are of the scans that can be read."""
 
     images: int
-    patients: int
+    patients: int | None
+    """None where some cannot be told; then `class_patients` is empty."""
     classes: dict[str, int]
     """Scans of each class."""
     class_patients: dict[str, int]
@@ -46,7 +48,7 @@ class Inspection:
         return {"format": FORMAT, **vars(self), **shaped, "usable": self.usable}
 
 
-def without_retina(dataset: Dataset, cache: Path) -> list[str]:
+def without_retina(dataset: Dataset, cache: Path, progress: Callable[[int], None]) -> list[str]:
     """The images of an audited dataset that `crop="retina"` would leave whole."""
     table = dataset.table
     path = memory_path(dataset.root, cache, f"retina{preprocessing.REVISION}")
@@ -56,8 +58,13 @@ def without_retina(dataset: Dataset, cache: Path) -> list[str]:
     def has_retina(image: str) -> bool:
         return preprocessing.prepare(read_scan(dataset.root, image), 16, 16, "retina")[1]
 
+    progress(len(table) - len(new))
     if not new.empty:
-        new = new[["digest"]].assign(found=list(on_all_cores(has_retina, new["image"])))
+        found = []
+        for has in on_all_cores(has_retina, new["image"]):
+            found.append(has)
+            progress(1)
+        new = new[["digest"]].assign(found=found)
         known = pd.concat([known, new]) if len(known) else new
         remember(path, known)
     missing = known.loc[~known["found"].astype(bool), "digest"]

@@ -8,11 +8,13 @@ import pandas as pd
 
 from hctnet_ray.data.columns import value_key
 
-SUBSETS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+_ROLES = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
 }
+_ENDINGS = ("", *(gap + noun for gap in ("", " ", "_", "-") for noun in ("set", "data", "images")))
+SUBSETS = {name + ending: role for role, names in _ROLES.items() for name in names for ending in _ENDINGS}
 KNOWN_CLASSES = ("amd", "cnv", "dme", "drusen", "glaucoma", "healthy", "normal")
 # What may follow the index is what file managers add to a copy.
 _OCT2017_NAME = r"(?is)^(?:.*/)?(CNV|DME|DRUSEN|NORMAL)-(\d+)-\d+(?: ?\(\d+\)| [^/]*)?\.\w+\s*$"
@@ -44,6 +46,15 @@ def read_layout(files: pd.Series) -> pd.DataFrame:
     if is_oct2017.all() and len(set(tops)) == 1 and tops[0].lower() not in KNOWN_CLASSES:
         label = files.str.replace(_OCT2017_NAME, r"\1", regex=True)
     return layout.assign(label=label, named=named)
+
+
+def without_x_rays(files: list[str], notes: list[str]) -> list[str]:
+    """Version 3 of OCT2017 comes in one archive with chest X-rays, whose names look like the scans'."""
+    x_rays = {file for file in files if "/chest_xray/" in f"/{file}"}
+    if not x_rays:
+        return files
+    notes.append(f"Chest X-rays that come with OCT2017 were left out: {len(x_rays):,}.")
+    return [file for file in files if file not in x_rays]
 
 
 def has_class_folders(labels: pd.Series, layout: pd.DataFrame) -> bool:

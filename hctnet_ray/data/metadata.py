@@ -8,16 +8,17 @@ import pandas as pd
 
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.columns import some, value_key
+from hctnet_ray.data.dataset import MASKS
 from hctnet_ray.data.folders import list_files
 from hctnet_ray.data.paths import match_paths, scan_keys, split_frames, with_slashes
 from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 
-MASKS = ("mask", "retina_mask")
 _KNOWN = ("image", "patient", "label", "eye", "volume", "site", "age", "sex", *MASKS, "subset")
 _RESERVED = ("group", "digest", "height", "width", "file", "frame", "header")
 # Cells that pandas, R and Excel write where there is no value. Among ids, only Excel's errors are.
-_NO_VALUE = ("NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "-", "?")
+_NO_LABEL = ("N/A", "n/a", "NaN", "nan", "null", "NULL", "?")
+_NO_VALUE = {"label": _NO_LABEL} | dict.fromkeys(("age", "sex", *MASKS), (*_NO_LABEL, "NA", "-"))
 _EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
@@ -37,7 +38,7 @@ def read_annotations(path: Path, required: list[str], settings: DataSettings, al
         columns={name: f"table_{name.lower()}" for name in table if name.lower() in _RESERVED}
     )
     for name in table.columns.intersection(_KNOWN):
-        blank = _EXCEL_ERRORS + (_NO_VALUE if name in ("age", "sex", *MASKS) else ())
+        blank = _EXCEL_ERRORS + _NO_VALUE.get(name, ())
         table[name] = table[name].mask(table[name].isin(blank), "")
     if "age" in table:
         table["age"] = table["age"].str.replace(",", ".", regex=False)

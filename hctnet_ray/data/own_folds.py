@@ -11,7 +11,7 @@ from hctnet_ray.data.columns import column_key, match_columns, one_spelling, som
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.layouts import SUBSETS
 from hctnet_ray.data.paths import scan_keys
-from hctnet_ray.data.tables import read_table
+from hctnet_ray.data.tables import find_table, read_table
 from hctnet_ray.errors import InputError
 
 ROLES = ("train", "validation", "test")
@@ -38,7 +38,7 @@ def read_own_folds(dataset: Dataset, settings: SplitSettings) -> np.ndarray:
     if settings.table is None:
         columns = [find_column(dataset.table, settings.fold_column or "", "split.fold_column")]
     else:
-        columns = _table_columns(dataset, Path(settings.table).expanduser(), settings.fold_column)
+        columns = _table_columns(dataset, find_table(dataset.root, settings.table), settings.fold_column)
     roles = []
     for column in columns:
         codes, values = pd.factorize(column)

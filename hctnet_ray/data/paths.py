@@ -13,7 +13,7 @@ from hctnet_ray.errors import InputError
 def split_frames(images: pd.Series) -> tuple[pd.Series, pd.Series]:
     """`a.tif#03` as `a.tif` and `#3`. The latter is "" where no frame is named."""
     frames = pd.Series("", images.index, dtype=str)
-    if (framed := images.str.contains(r"\.\w+\s*#\d{1,9}$")).any():
+    if (framed := images.str.contains(r"#\d{1,9}$")).any():
         frames = frames.mask(framed, images.str.replace(r"(?s)^.*#0*(\d+)$", r"#\1", regex=True))
         images = images.mask(framed, images.str.replace(r"#\d+$", "", regex=True))
     return images, frames

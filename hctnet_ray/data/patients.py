@@ -5,32 +5,31 @@ import re
 import pandas as pd
 
 from hctnet_ray.config.data import DataSettings
-from hctnet_ray.data.columns import one_spelling, some
+from hctnet_ray.data.columns import one_spelling
 from hctnet_ray.data.layouts import KNOWN_CLASSES, has_class_folders
 from hctnet_ray.errors import InputError
 
+_EYE = r"o[dsu]|[lr]e?|(?:left|right)(?:[ _-]?eyes?)?"
+_DATE = r"(?:19|20)\d\d[-_.]\d\d(?:[-_.]\d\d)?|\d\d[-_.]\d\d[-_.](?:19|20)\d\d"
+_VISIT = r"baseline|follow[ _-]?up|(?:visit|week|month|year|day|session)(?:[ _-]?\d+)?"
+# What follows a patient's id in the name of a folder for one eye or visit.
+_EXAMINATION = rf"(?i)(?:(?:[ _.-]+|(?<=\d)(?=[a-z]))(?:{_EYE}|{_VISIT}|{_DATE}|v\d+))+$"
 # Folders that sort a class's scans by something other than the patient.
 _NO_PATIENT = (
-    r"(?i)^(?:o[dsu]|[lr]e?|(?:left|right)(?:[ _-]?eyes?)?|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|"
+    rf"(?i)^(?:{_EYE}|{_VISIT}|{_DATE}|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|dicom|"
     r"originals?|augmented|(?:pre)?processed|cropped|resized|masks?|old|new|extra|misc|jpe?gs?|pngs?|tiffs?|"
-    r"macula|dis[ck]|onh|mild|moderate|severe|early|late|wet|dry|baseline|follow[ _-]?up|"
+    r"macula|dis[ck]|onh|mild|moderate|severe|early|late|wet|dry|"
     rf"spectralis|heidelberg|cirrus|zeiss|topcon|{'|'.join(KNOWN_CLASSES)}|"
-    r"(?:visit|batch|part|fold|set|week|month|year|day|session|export)[ _-]?\d*|"
-    r"(?:19|20)\d\d[-_.]\d\d(?:[-_.]\d\d)?|\d\d[-_.]\d\d[-_.](?:19|20)\d\d)$"
+    r"(?:batch|part|fold|set|export)[ _-]?\d*)$"
 )
-
-_HOW = """Scans of one patient must stay on one side of every split, so say who is who, in one of these ways:
-  - folders: CLASS/PATIENT/scan.png (if you have that already: --set data.patient=folder)
-  - a table with the columns image and patient: --set data.table=patients.csv
-    (if its patient column has another name: --set data.columns.patient=NAME)
-  - a pattern that finds the id in each path: --set 'data.patient_pattern=(P\\d+)_'
-  - only if no two files come from one person: --set data.patient=scan"""
 
 
 def tell_patients(
     scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings, required: bool, notes: list[str]
-) -> pd.Series:
-    """Each scan's patient, all from one source, since two sources may give one person two ids.
+) -> tuple[pd.Series, str]:
+    """Each scan's patient or "", and the source, if there is one.
+
+    One source serves all scans, since two may give one person two ids.
 
     `scans` has `image`, `file`, `label`, `header` (the header's id) and, if a table gave it, `patient`.
     """
@@ -42,18 +41,13 @@ def tell_patients(
             )
         notes.append("Each file was declared its own patient. If that is untrue, the scores are optimistic.")
         volumes = scans.get("volume", scans["file"])  # the slices of one volume are one person's
-        return volumes.where(volumes != "", scans["file"])
+        return volumes.where(volumes != "", scans["file"]), ""
     sources = _sources(scans, layout, settings)
     source = max(sources, key=lambda name: (sources[name] != "").sum())  # the first, among equals
     patients = sources[source]
     unknown = patients == ""
-    if required and unknown.any():
-        raise InputError(
-            f"The patient cannot be told for {unknown.sum():,} of {len(scans):,} scans, such as "
-            f"{some(scans['image'][unknown])}"
-            + (f": {source} gave none. " if len(sources) == 1 or not unknown.all() else ". ")
-            + _HOW
-        )
+    if source == "the folders" and settings.patient == "auto":
+        patients = _across_examinations(patients, notes)
     unified = one_spelling(patients)
     if merged := patients.nunique() - unified.nunique():
         notes.append(f"Patient ids merged with one that differs only in letter case or spacing: {merged:,}.")
@@ -64,7 +58,20 @@ def tell_patients(
                 f"Folder names that occur in several classes, each taken as one patient: {shared:,}. "
                 "If each class numbers its patients anew, set data.patient=class-folder."
             )
-    return unified
+    return unified, source if len(sources) == 1 or not unknown.all() else ""
+
+
+def _across_examinations(folders: pd.Series, notes: list[str]) -> pd.Series:
+    """`17_OD`, `17_OS` and `17 visit 2` are the patient `17`. A lone folder keeps its name."""
+    names = pd.Series(folders.unique(), dtype=str)
+    stems = pd.Series([re.sub(_EXAMINATION, "", name) or name for name in names.tolist()], dtype=str)
+    joined = one_spelling(stems).duplicated(keep=False) & (stems != names)
+    if not joined.any():
+        return folders
+    notes.append(
+        f"Folders that name an eye or a visit, joined with their patient's others: {joined.sum():,}."
+    )
+    return folders.map(dict(zip(names, stems.where(joined, names), strict=True))).astype(str)
 
 
 def _sources(scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings) -> dict[str, pd.Series]:
@@ -83,7 +90,7 @@ def _sources(scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings) 
     sources = {"the names": layout["named"]}
     if in_classes and not folders.drop_duplicates().str.match(_NO_PATIENT).any():
         sources["the folders"] = folders
-    return sources | {"the headers": scans["header"]}
+    return sources if settings.trust == "folders" else sources | {"the headers": scans["header"]}
 
 
 def search_ids(files: pd.Series, pattern: str) -> pd.Series:

@@ -60,10 +60,6 @@ def read_header(path: Path) -> Header:
         return Header(damaged=True)
 
 
-def frames(path: Path) -> int:
-    return read_header(path).frames
-
-
 def read_frames(path: Path) -> list[np.ndarray]:
     """Every scan in a file. Call it within `reading`."""
     _require_content(path)
@@ -76,7 +72,10 @@ def read_frames(path: Path) -> list[np.ndarray]:
 
 def vendor_of(path: Path) -> ModuleType | None:
     """The module that reads a scanner's own format: it has NAME, read_header and read_frames."""
-    return _VENDORS.get(_suffix(path))
+    suffix = _suffix(path)
+    if suffix and not suffix[1:].isdecimal():
+        return _VENDORS.get(suffix)
+    return dicom if split_frame(path.name)[1] is None and dicom.is_dicom(path) else None
 
 
 def pick(scans: list[np.ndarray], frame: int | None) -> np.ndarray:
@@ -88,7 +87,7 @@ def pick(scans: list[np.ndarray], frame: int | None) -> np.ndarray:
 
 
 def split_frame(image: str) -> tuple[str, int | None]:
-    """`eye.vol#3` as (`eye.vol`, 3). A file's name ends in its suffix, so it may hold a # of its own."""
+    """`eye.vol#3` as (`eye.vol`, 3). A file's name may hold a # of its own, but not end like this."""
     name, mark, frame = image.rpartition("#")
     return (name, int(frame)) if mark and frame.isdecimal() else (image, None)
 
@@ -117,6 +116,8 @@ def reading(name: str) -> Iterator[None]:
         raise UnreadableFile(name, str(error)) from None
     except ImportError:
         raise InputError(f"{name} needs the vendor extra: pip install 'hctnet-ray[vendor]'") from None
+    except FileNotFoundError:
+        raise UnreadableFile(name, "does not exist; correct its path, or copy it again") from None
     except MemoryError:
         raise
     except Exception as error:  # decoders raise anything on damage, and may quote a header's personal fields
@@ -131,6 +132,8 @@ def _suffix(path: Path) -> str:
 
 def _require_content(path: Path) -> None:
     status = path.stat()
+    if stat.S_ISDIR(status.st_mode):
+        raise Unreadable("is a folder; name each of its scans instead")
     if not stat.S_ISREG(status.st_mode):  # reading a pipe would hang
         raise Unreadable("is not a regular file; remove it")
     if not status.st_size:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from hctnet_ray.data import scans
 from hctnet_ray.data.cache import cache_section
 from hctnet_ray.data.cores import on_all_cores
-from hctnet_ray.data.dataset import Dataset
+from hctnet_ray.data.dataset import MASKS, Dataset
 from hctnet_ray.data.likeness import signature
 from hctnet_ray.files import fingerprint, replacing
 from hctnet_ray.preprocessing.decode import Unreadable, open_image
@@ -72,6 +72,22 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
     known = pd.concat([known, fresh]).drop_duplicates("image", keep="last") if len(known) else fresh
     remember(path, known[known["problem"] == ""])  # a problem may be mended without touching the file
     return known.take(pd.Index(known["image"]).get_indexer(images)).reset_index(drop=True)
+
+
+def survey_with_masks(
+    dataset: Dataset, cache: Path, progress: Callable[[int], None] | None = None
+) -> pd.DataFrame:
+    """As `survey`, where a mask that cannot be read is its scan's problem."""
+    facts = survey(dataset, cache, progress)
+    for column in dataset.table.columns.intersection(MASKS):
+        masks = dataset.table[column].fillna("")
+        if (named := masks[masks != ""].drop_duplicates()).empty:
+            continue
+        problems = survey(Dataset(dataset.root, named.to_frame("image")), cache).set_index("image")["problem"]
+        problem = masks.map(problems).fillna("")
+        broken = (problem != "") & (facts["problem"] == "")
+        facts["problem"] = facts["problem"].mask(broken, "has the mask " + masks + ", which " + problem)
+    return facts
 
 
 def memory_path(root: Path, cache: Path, what: str, suffix: str = ".parquet") -> Path:

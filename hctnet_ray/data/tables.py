@@ -16,13 +16,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hctnet_ray.data.columns import match_columns, one_spelling, some, to_numbers
+from hctnet_ray.data.columns import match_columns, some
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import replacing
 
-__all__ = ["TABLE_SUFFIXES", "one_spelling", "read_table", "to_numbers", "write_csv"]
-
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", *_UNREAD)
 MAX_BYTES = 512 * 2**20  # for a workbook, unpacked
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1_000
@@ -94,6 +93,12 @@ class _Request:
         return f", or name it with --set data.columns.{name}=NAME" if self.mappable else ""
 
 
+def find_table(root: Path, name: str) -> Path:
+    """The table that a setting names: from the working folder, else from the data's."""
+    path = Path(name.replace("\\", "/")).expanduser()
+    return (path if path.exists() or not (root / path).exists() else root / path).absolute()
+
+
 def read_table(
     path: Path,
     required: Sequence[str] = (),
@@ -111,7 +116,7 @@ def read_table(
         if not path.is_file():
             raise InputError(f"There is no table at {path}. Check the path.")
         _limit(path, path.stat().st_size, MAX_BYTES, "bytes")
-        if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        if path.suffix.lower() in _UNREAD:
             raise InputError(f"{path}: {path.suffix} files are not read. Save it as xlsx or CSV UTF-8.")
         is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
         header, body = _read_workbook(request) if is_workbook else _read_text(request)

@@ -23,14 +23,16 @@ _WIDTH, _BEFORE, _AFTER, _TITLE, _GAP = 240, 160, 96, 34, 6  # pixels
 
 
 def show_inspection(inspection: Inspection, console: Console) -> None:
-    counts = f"{plural(inspection.images, 'scan')} of {plural(inspection.patients, 'patient')}."
+    whose = "" if inspection.patients is None else f" of {plural(inspection.patients, 'patient')}"
+    counts = f"{plural(inspection.images, 'scan')}{whose}."
     console.print(Text(f"{SYNTHETIC} {counts}" if inspection.synthetic else counts, "bold"))
     if inspection.classes:
         table = Table("Class", box=box.SIMPLE_HEAD)
         for heading in ("Scans", "Patients"):
             table.add_column(heading, justify="right")
         for label, scans in inspection.classes.items():
-            table.add_row(Text(printable(label)), f"{scans:,}", f"{inspection.class_patients[label]:,}")
+            patients = f"{inspection.class_patients[label]:,}" if whose else "unknown"
+            table.add_row(Text(printable(label)), f"{scans:,}", patients)
         console.print(table)
         console.print(Text(f"Sizes: {_commonest(inspection.sizes)}"))
         console.print(Text(f"Formats: {_commonest(inspection.formats)}"))
@@ -48,7 +50,7 @@ def show_inspection(inspection: Inspection, console: Console) -> None:
 def show_finding(finding: Finding, console: Console) -> None:
     shown = 100 if finding.kind == "unreadable" else 3
     console.print(Text(printable(finding.summary), "bold red" if finding.stops else "yellow"))
-    console.print(Padding.indent(Text(finding.advice), 2))
+    console.print(Padding.indent(Text("\n".join(map(printable, finding.advice.split("\n")))), 2))
     lines = [finding.describe(case) for case in finding.cases[:shown]]
     if len(finding.cases) > shown:
         lines.append(f"and {len(finding.cases) - shown:,} more, which --json lists")

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hctnet_ray.data.columns import match_columns, some, value_key
-from hctnet_ray.data.tables import one_spelling, read_table, to_numbers
+from hctnet_ray.data.columns import match_columns, one_spelling, some, to_numbers, value_key
+from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 from hctnet_ray.reporting.wording import plural
 

@@ -1,16 +1,16 @@
 """What a study says in the terminal before and after it trains."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.evaluation.summary import Summary
+from hctnet_ray.reporting.bar import bar
 from hctnet_ray.reporting.wording import plural
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Run
@@ -39,14 +39,8 @@ class Display:
     def status(self, text: str) -> AbstractContextManager[object]:
         return self.console.status(text)
 
-    @contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        columns = TextColumn(title), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-        with Progress(
-            *columns, console=self.console, transient=True, disable=not self.console.is_terminal
-        ) as bar:
-            task = bar.add_task("", total=total)
-            yield lambda count: bar.advance(task, count)
+    def bar(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+        return bar(self.console, title, total)
 
     def data(self, design: Design, notes: Sequence[str]) -> None:
         dataset, splits = design.dataset, design.splits

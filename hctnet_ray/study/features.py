@@ -12,7 +12,8 @@ from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.columns import some
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.discovery import find_dataset
-from hctnet_ray.data.survey import survey
+from hctnet_ray.data.findings import refuse, unreadable
+from hctnet_ray.data.survey import survey_with_masks
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.features.table import feature_table
@@ -61,16 +62,10 @@ def _free(out: Path, source: Path) -> Path:
 
 
 def _readable(dataset: Dataset, settings: DataSettings, cache: Path) -> Dataset:
-    facts = survey(dataset, cache)
+    facts = survey_with_masks(dataset, cache)
     broken = facts[facts["problem"] != ""]
     table = dataset.table.assign(digest=facts["digest"]).drop(broken.index).reset_index(drop=True)
-    if broken.empty:
-        return replace(dataset, table=table)
-    image, problem = broken.iloc[0][["image", "problem"]]
-    count = f"{len(broken):,} of {len(dataset):,} scans cannot be read"
-    if table.empty or not settings.skip_unreadable:
-        fix = "" if table.empty else " To leave them out, add --set data.skip_unreadable=true."
-        raise InputError(f"{count}: {image} {problem}.{fix}")
-    return replace(
-        dataset, table=table, notes=(*dataset.notes, f"{count} and were left out: {some(broken['image'])}.")
-    )
+    refuse([unreadable(broken, settings.skip_unreadable and not table.empty)])
+    left_out = f"{len(broken):,} of {len(dataset):,} scans cannot be read and were left out"
+    notes = [f"{left_out}: {some(broken['image'], 100)}."] if len(broken) else []
+    return replace(dataset, table=table, notes=(*dataset.notes, *notes))

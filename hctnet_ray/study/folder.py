@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file, write_study_file
-from hctnet_ray.data.tables import write_csv
+from hctnet_ray.data.tables import find_table, write_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.study.manifest import NAME, Manifest
@@ -85,5 +85,8 @@ def write_definition(
         entries = {e.label: e for e in stored_settings(folder).entries if e.label in labels} | entries
     manifest.write(folder)
     document = settings.model_copy(update={"entries": tuple(entries.values())}).document(tuned)
+    for section in ("data", "split"):  # so that the file works from any folder
+        if name := document[section]["table"]:
+            document[section]["table"] = str(find_table(design.dataset.root, name))
     write_study_file(folder / "study.yaml", document)
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")

@@ -24,6 +24,11 @@ def test_values_mean_what_was_typed_however_the_file_was_saved(tmp_path, encodin
     assert (settings.report.positive, settings.data.label_map) == ("no", {"007": "Ödem"})
 
 
+def test_a_file_in_a_windows_code_page_is_refused_with_the_fix(tmp_path):
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        read(tmp_path, TEXT.encode("cp1252"))
+
+
 def test_a_written_file_reads_back(tmp_path):
     settings = read(tmp_path, TEXT.encode())
     write_study_file(tmp_path / "again.yaml", settings.document())
@@ -45,7 +50,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
     ("text", "message"),
     [
         ("seed: 1\nseed: 2\n", "line 2 gives 'seed' a second time"),
-        ("train:\n\tlr: 1\n", "line 2"),
+        ("train:\n\tlr: 1\n", "line 2.*indent with plain spaces"),
+        ('data:\n  table: "C:\\data.csv"\n', "line 2.*single quotes"),
         ("- hctnet\n", "not a study file"),
         ("format: 99\n", "Upgrade"),
         pytest.param("#" * 300_000, "limit of 256 KiB", id="long"),

@@ -50,7 +50,9 @@ def volume(path, frames):
     pages[0].save(path, save_all=True, append_images=pages[1:])
 
 
-@pytest.mark.parametrize("wrapper", ["", "download/Données 2027 /", "train/", "test/images/"])
+@pytest.mark.parametrize(
+    "wrapper", ["", "download/Données 2027 /", "train/", "test/images/", "Training Set/"]
+)
 def test_class_and_patient_folders_are_found_under_any_wrapper(tmp_path, wrapper):
     dataset = find(lay(tmp_path, TREE, wrapper))
     assert cells(dataset) == FOUND
@@ -98,6 +100,53 @@ def test_patients_are_never_guessed(tmp_path, files):
     dataset = find(tmp_path, patient="scan")
     assert dataset.table["patient"].tolist() == sorted(files)
     assert noted(dataset, "declared its own patient")
+
+
+@pytest.mark.parametrize(
+    "endings",
+    [
+        ("_OD", "_OS"),
+        ("R", "L"),
+        ("", " visit 2"),
+        ("-left eye", "-right eye"),
+        ("_2021-03-04_OD", "_2022-01-09_OD"),
+    ],
+)
+def test_folders_for_a_patients_eyes_or_visits_are_one_patient(tmp_path, endings):
+    first, second = endings
+    lay(tmp_path, [f"CNV/17{first}/a.png", "CNV/Carl/a.png", "CNV/18_OD/a.png", f"DME/17{second}/a.png"])
+    assert find(tmp_path).table["patient"].tolist() == ["17", "18_OD", "Carl", "17"]
+    assert find(tmp_path, patient="folder").table["patient"].nunique() == 4
+
+
+def test_sets_with_longer_names_are_no_classes(tmp_path):
+    dataset = find(lay(tmp_path, ["test_set/sick/p1/a.png", "training_set/well/p2/a.png"]))
+    assert cells(dataset, "patient", "label", "subset") == [("p1", "sick", "test"), ("p2", "well", "train")]
+
+
+def test_the_x_rays_in_oct2017s_archive_are_no_scans(tmp_path):
+    lay(tmp_path, ["NORMAL/NORMAL-1-0001.jpeg", "PNEUMONIA/VIRUS-2-0001.jpeg"], "CellData/chest_xray/train")
+    dataset = find(lay(tmp_path, OCT2017, "CellData/OCT"))
+    assert cells(dataset) == [("7", "DME"), ("7", "CNV"), ("08", "NORMAL")]
+    assert noted(dataset, "X-rays that come with OCT2017 were left out: 2")
+
+
+def test_a_whole_number_with_a_decimal_zero_is_the_same_patient_and_class(tmp_path):
+    path = table(tmp_path, "image,patient,label\na.png,17,1\nb.png,17.0,1.0\nc.png,017,0\n")
+    assert cells(find(path)) == [("17", "1"), ("17", "1"), ("017", "0")]
+
+
+@pytest.mark.parametrize("cell", ["", "N/A", "nan", "#N/A"])
+def test_a_missing_label_is_no_class_and_its_table_is_named(tmp_path, cell):
+    path = table(tmp_path, f"image,patient,label\na.png,1,x\nb.png,2,{cell}\n")
+    with pytest.raises(InputError, match=r"no label for 1 of 2 scans, such as 'b\.png'.*scans\.csv"):
+        find(path)
+
+
+def test_a_scan_in_another_format_is_not_taken_for_a_broken_table(tmp_path):
+    (tmp_path / "eye.e2e").write_bytes(b"CMDb\xff\xfe\x80")
+    with pytest.raises(InputError, match=r"eye\.e2e is neither a scan \(.*\.vol.*nor a table"):
+        find(tmp_path / "eye.e2e")
 
 
 def test_slices_of_a_volume_stay_together_without_patients(tmp_path):

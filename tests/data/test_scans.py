@@ -11,7 +11,7 @@ from PIL import Image
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.audit import audit
 from hctnet_ray.data.discovery import find_dataset
-from hctnet_ray.data.scans import frames, read_header, read_scan
+from hctnet_ray.data.scans import read_header, read_scan
 from hctnet_ray.data.vendor import read_boundaries
 from hctnet_ray.errors import InputError
 from hctnet_ray.study.inspect import inspect
@@ -22,6 +22,10 @@ MISSING = np.finfo(np.float32).max
 
 def volume(seed=0, count=3):
     return np.random.default_rng(seed).integers(0, 256, (count, 24, 40), np.uint8)
+
+
+def frames(path):
+    return read_header(path).frames
 
 
 def read_all(path):
@@ -206,6 +210,42 @@ def test_a_changed_or_missing_image_of_an_export_is_noticed(tmp_path):
     export.with_name("EFF.tif").unlink()
     with pytest.raises(InputError, match=r"lists EFF\.TIF, which is missing"):
         audited().require_usable()
+
+
+def test_an_export_saved_again_by_an_editor_gives_the_same_scans(tmp_path):
+    export = write_export(tmp_path / "p1", volume())
+    export.write_text(export.read_text("latin-1").replace("OCT<", "OCT\r\n<"), "utf-16")
+    assert len(find_dataset(export.parent, labelled=False)) == 3
+    assert np.array_equal(read_all(export), volume())
+
+
+def test_dicom_is_found_under_the_names_that_scanners_give(tmp_path):
+    write_dicom(tmp_path / "A/DICOM/IM000001", volume(0, 2), "7")
+    write_dicom(tmp_path / "B/DICOM/1.2.840.5", volume(1, 2), "8")
+    (tmp_path / "A/LICENSE").write_text("no scan")
+    index = pydicom.Dataset()
+    index.SOPClassUID, index.SOPInstanceUID = pydicom.uid.MediaStorageDirectoryStorage, "1.2"
+    index.save_as(tmp_path / "A/DICOMDIR", implicit_vr=True, enforce_file_format=True)
+    table = find_dataset(tmp_path).table
+    assert table["patient"].tolist() == ["7", "7", "8", "8"]
+    assert np.array_equal([read_scan(tmp_path, image) for image in table["image"][:2]], volume(0, 2))
+    (tmp_path / "t.csv").write_text("image,label\nA/DICOM/IM000001#1,x\n")
+    assert find_dataset(tmp_path / "t.csv").table["image"].tolist() == ["A/DICOM/IM000001#1"]
+    assert len(find_dataset(tmp_path / "B/DICOM/1.2.840.5", labelled=False)) == 2
+
+
+def test_headers_that_are_not_trusted_tell_no_patient(tmp_path):
+    for name in ("A/a.dcm", "B/b.dcm"):
+        write_dicom(tmp_path / name, volume(), "ANON")
+    with pytest.raises(InputError, match="patient cannot be told"):
+        find_dataset(tmp_path, DataSettings(trust="folders"))
+
+
+@pytest.mark.parametrize(("name", "reason"), [("gone.png", "does not exist"), ("p1", "is a folder")])
+def test_a_path_to_no_file_says_so(tmp_path, name, reason):
+    (tmp_path / "p1").mkdir()
+    with pytest.raises(InputError, match=f"{name} {reason}"):
+        read_scan(tmp_path, name)
 
 
 def test_a_damaged_export_does_not_let_its_localizer_in(tmp_path):

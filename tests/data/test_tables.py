@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hctnet_ray.data import tables
-from hctnet_ray.data.tables import read_table, to_numbers, write_csv
+from hctnet_ray.data.columns import to_numbers
+from hctnet_ray.data.tables import read_table, write_csv
 from hctnet_ray.errors import InputError
 
 NEEDED = ["image", "patient", "label"]

@@ -108,7 +108,7 @@ def test_a_mask_means_the_same_however_it_was_saved(tmp_path):
         ({"mask": goals_mask() // 2 + 1}, "marks 0%"),
         ({"mask": goals_mask()[::2]}, "is 80×100, but its scan is 80×200"),
         ({"mask": SCAN}, "different values"),
-        ({"mask": "absent.png"}, "absent.png cannot be opened"),
+        ({"mask": "absent.png"}, "absent.png does not exist"),
         ({"mask": __file__}, "is not a whole"),
         ({"retina_mask": goals_mask()}, "its background"),
     ],

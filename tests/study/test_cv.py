@@ -128,6 +128,14 @@ def test_a_dry_run_writes_the_splits_and_the_plan_and_binds_nothing(
     assert all(words in plan for words in ("36 synthetic scans of 18 patients", "at a time", "about"))
 
 
+def test_the_study_file_names_its_table_from_any_folder(phantom_folder, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"{path.name},north" for path in phantom_folder.glob("*/*/")]
+    (tmp_path / "sites.csv").write_text("\n".join(["patient,site", *rows]))
+    cross_validate(phantom_folder, "out", dry_run=True, **tiny | {"settings": {"data.table": "sites.csv"}})
+    assert f"table: {tmp_path / 'sites.csv'}" in (tmp_path / "out" / "study.yaml").read_text()
+
+
 def test_a_failing_network_leaves_a_gap_and_the_others_finish(
     phantom_folder, tiny, tmp_path, monkeypatch, trained
 ):
@@ -167,3 +175,20 @@ def test_an_unsafe_output_folder_is_refused(phantom_folder, tiny, tmp_path):
     for out, message in unsafe.items():
         with pytest.raises(InputError, match=message):
             cross_validate(phantom_folder, out, quiet=True, **tiny)
+
+
+def test_results_whose_runs_were_deleted_are_not_taken_for_another_studys(copy, phantom_folder, tiny, trained):
+    shutil.rmtree(copy / "runs")
+    with pytest.raises(InputError, match="seed was 0"):
+        cross_validate(phantom_folder, copy, quiet=True, **tiny | {"seed": 7})
+
+
+def test_another_psnr_joins_the_earlier_ones(copy, phantom_folder, tiny, trained):
+    study = cross_validate(phantom_folder, copy, quiet=True, **tiny | {"settings": tiny["settings"] | {"noise.psnr": 30}})
+    assert (sorted(noisy.psnr for noisy in study.summary.noise["hctnet"]), trained) == ([20, 30], [])
+
+
+def test_the_hinge_loss_is_planned_on_fewer_scans_than_classes(phantom_folder, tmp_path, capsys):
+    settings = {"input.height": 320, "input.width": 320, "model.channels": 1}
+    cross_validate(phantom_folder, tmp_path, preset="paper", methods="glaucoma-cnn", settings=settings, dry_run=True)
+    assert "of training" in capsys.readouterr().out

@@ -41,9 +41,20 @@ def test_other_files_are_never_overwritten(table):
     assert table.read_bytes() == before
 
 
+def test_all_unreadable_masks_are_named_at_once(table):
+    first, second = pd.read_csv(table)["mask"][:2]
+    (table.parent / first).unlink()
+    (table.parent / second).write_bytes(b"broken")
+    with pytest.raises(
+        InputError, match=f"(?s){first}, which does not exist.*{second}, which is not a whole"
+    ):
+        extract_features(table)
+    assert len(extract_features(table, data_settings=DataSettings(skip_unreadable=True))) == 2
+
+
 def test_an_unreadable_scan_stops_it_unless_it_may_be_skipped(table):
     (table.parent / "images/phantom0001-0.png").write_bytes(b"broken")
-    with pytest.raises(InputError, match=r"phantom0001-0\.png .*skip_unreadable"):
+    with pytest.raises(InputError, match=r"(?s)skip_unreadable.*phantom0001-0\.png is not"):
         extract_features(table)
     frame = extract_features(table, data_settings=DataSettings(skip_unreadable=True))
     assert frame["patient"].tolist() == ["phantom0000", "phantom0002", "phantom0003"]

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from rich.console import Console
 
+from hctnet_ray.config.data import DataSettings, SplitSettings
 from hctnet_ray.data import inspection, phantoms
 from hctnet_ray.errors import InputError
 from hctnet_ray.reporting.inspection import show_inspection
@@ -48,6 +49,31 @@ def test_findings_are_listed_as_text_and_never_raised(data):
     assert not found.usable and found.contact_sheet.exists()
     assert {f.kind: f.cases for f in found.findings}["no_retina"] == ((f"NORMAL/{patient.name}/noise.png",),)
     assert "[bold]cut .png is not a whole" in shown(found) and "A study would stop." in shown(found)
+
+
+def test_scans_without_patients_or_labels_are_still_counted_and_checked(data, tmp_path):
+    flat = tmp_path / "flat"
+    for number, path in enumerate(sorted(data.rglob("*.png"))):
+        (flat / path.parts[-3]).mkdir(parents=True, exist_ok=True)
+        path.rename(flat / path.parts[-3] / f"{number}.png")
+    (flat / "NORMAL/cut.png").write_bytes(b"")
+    found = inspect(flat)
+    assert (found.images, found.patients, found.classes) == (12, None, dict.fromkeys(phantoms.CLASSES, 4))
+    assert [finding.kind for finding in found.findings] == ["unknown_patients", "unreadable"]
+    assert not found.usable and "--set data.patient=scan" in shown(found)
+    (flat / "scans.csv").write_text("image,label\nNORMAL/11.png,\n")
+    found = inspect(flat / "scans.csv", settings=DataSettings(patient="scan"))
+    assert (found.classes, [f.kind for f in found.findings]) == ({"(no label)": 1}, ["unknown_labels"])
+
+
+def test_data_is_usable_only_if_it_can_be_split(data, phantom_folder):
+    assert inspect(phantom_folder).usable
+    few = inspect(data)
+    assert not few.usable and "too few patients" in shown(few)
+    scans = sorted(path.relative_to(data) for path in data.rglob("*.png"))
+    rows = [f"{scan},{('train', 'test')[number % 2]}" for number, scan in enumerate(scans)]
+    (data / "folds.csv").write_text("\n".join(["image,fold", *rows]))
+    assert "Your folds leak" in shown(inspect(data, split=SplitSettings(table=".\\folds.csv")))
 
 
 def test_data_that_is_all_unreadable_is_still_reported(data):
