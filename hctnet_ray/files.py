@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hctnet_ray.errors import InputError
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -32,6 +34,11 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+def require_format(path: Path, found: object, known: int) -> None:
+    if str(found) != str(known):
+        raise InputError(f"{path} has format {found}, and this version reads {known}. Upgrade hctnet-ray.")
 
 
 def fingerprint(*parts: Any) -> str:

@@ -21,6 +21,10 @@ class MethodSpec:
     timm: str | None = None
     revision: int = 1  # raise it when the same settings start to give other results
 
+    @property
+    def is_network(self) -> bool:
+        return "train" in self.reads
+
 
 def _network(*model_keys: str) -> frozenset[str]:
     return frozenset({"input", "train", *(f"model.{key}" for key in model_keys)})

@@ -75,7 +75,7 @@ class Entry(Section):
 
     @property
     def is_network(self) -> bool:
-        return "train" in self.spec.reads
+        return self.spec.is_network
 
     @property
     def is_pretrained(self) -> bool:
@@ -104,6 +104,8 @@ class Entry(Section):
         section, _, name = key.partition(".")
         if not {section, key} & self.spec.reads:
             return f"{self.method} does not read it"
+        if key == "train.init" and (self.init_from or self.is_pretrained):
+            return "it starts from trained weights"
         return getattr(self, section).idle().get(name)
 
     def effective(self) -> dict[str, Any]:

@@ -1,10 +1,14 @@
 """The presets, as changes to the settings' own defaults, which are the HCTNet paper's."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 Values = Mapping[str, Any]
+
+# By timm's name. Batch-normalised ResNets bear rates that would wipe out what a Transformer has learnt.
+BACKBONE_LR = {"resnet|resnext": 0.5, "convnext": 0.05, "vit|deit|beit|eva|swin": 0.01}
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,12 @@ class Recipe:
     fine_tuning: Values = field(default_factory=dict)  # for pretrained networks
     frozen: Values = field(default_factory=dict)  # for pretrained networks whose last layer alone trains
     methods: Mapping[str, Values] = field(default_factory=dict)
+
+    def fine_tuning_of(self, timm: str | None) -> Values:
+        if not (self.fine_tuning and timm):
+            return self.fine_tuning
+        share = next((share for pattern, share in BACKBONE_LR.items() if re.search(pattern, timm)), 0.1)
+        return {**self.fine_tuning, "train.backbone_lr": share}
 
 
 PAPER = Recipe(
@@ -72,7 +82,8 @@ SMALL = Recipe(
         "train.flip_test": True,
     },
     fine_tuning={"train.base_epochs": 8, "train.backbone_lr": 0.3},
-    frozen={"train.base_epochs": 30, "train.lr": 3e-3},
+    frozen={"train.base_epochs": 30},
+    methods={"vgg16": {"train.lr": 3e-4}},  # its two wide linear layers are not normalised
 )
 
 DEFAULT = Recipe(
@@ -90,6 +101,7 @@ DEFAULT = Recipe(
     },
     fine_tuning={"train.base_epochs": 16, "train.backbone_lr": 0.3},
     frozen=SMALL.frozen,
+    methods=SMALL.methods,
 )
 
 PRESETS = {"paper": PAPER, "default": DEFAULT, "small": SMALL}

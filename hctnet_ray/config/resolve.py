@@ -143,14 +143,20 @@ def _entries(
     entries: list[Entry] = []
     unused = set(aimed)
 
+    def aims_further(key: str, prefix: str) -> bool:
+        """Whether it is for an entry whose label, which may hold dots, only begins like this one."""
+        others = (f"methods.{item.label}." for item in listed)
+        return any(key.startswith(other) and len(other) > len(prefix) for other in others)
+
     def entry_of(item: _Listed, is_extractor: bool = False) -> Entry:
         prefix = f"methods.{item.label}."
         mine = {key.removeprefix(prefix): value for key, value in aimed.items() if key.startswith(prefix)}
+        mine = {key: value for key, value in mine.items() if not aims_further(prefix + key, prefix)}
         unused.difference_update(prefix + key for key in mine)
         mine = _flat(mine, ITEM_KEYS)
         given = {**written, **item.settings, **flags, **mine}
         spec, upstream = method_spec(item.method), None
-        if is_extractor and "train" not in spec.reads:
+        if is_extractor and not spec.is_network:
             raise InputError(f"An extractor must be a network, and {item.label} is none.")
         if spec.extractor:
             (named,) = _listed([given.get("extractor") or spec.extractor])
@@ -160,7 +166,7 @@ def _entries(
                 entries.append(upstream)
         elif "extractor" in given:
             raise InputError(f"`extractor` has no effect on {item.label}: only hybrid has one.")
-        if "train" in spec.reads and (start := init_from or given.get("init_from")):
+        if spec.is_network and (start := init_from or given.get("init_from")):
             origin = (
                 find_origin(str(start), item.method) if find_origin else Origin(Path(start), item.method, {})
             )
@@ -209,7 +215,7 @@ def _entry(
     if key := next((key for key, value in fixed.items() if entry.values()[key] != value), None):
         raise InputError(f"The network that it starts from has {key}={fixed[key]}. Leave that setting out.")
     if entry.is_pretrained or origin:
-        entry = merged(recipe.frozen if entry.train.frozen else recipe.fine_tuning)
+        entry = merged(recipe.frozen if entry.train.frozen else recipe.fine_tuning_of(spec.timm))
     return entry
 
 

@@ -35,7 +35,7 @@ class TrainSettings(Section):
     class_balance: float = Field(0, ge=0, le=1)
     """Weigh a class by its share of the training scans to the minus this power: 0 is none, 1 is full."""
     init: Literal["xavier", "native"] = "xavier"
-    """Xavier, or what the network's own code chooses. Pretrained weights are never overwritten."""
+    """Xavier, or what the network's own code chooses."""
     keep: Literal["best", "last"] = "best"
     """Keep the epoch with the lowest validation loss, or the last."""
     patience: int | None = Field(10, ge=1)

@@ -115,7 +115,9 @@ def reading(name: str) -> Iterator[None]:
     except Unreadable as error:
         raise UnreadableFile(name, str(error)) from None
     except ImportError:
-        raise InputError(f"{name} needs the vendor extra: pip install 'hctnet-ray[vendor]'") from None
+        raise InputError(
+            f"{name} needs the vendor extra. In a clone of hctnet-ray: pip install '.[vendor]'"
+        ) from None
     except FileNotFoundError:
         raise UnreadableFile(name, "does not exist; correct its path, or copy it again") from None
     except MemoryError:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hctnet_ray.config.study import ResourceSettings
+from hctnet_ray.data.cores import cores
 from hctnet_ray.errors import InputError
 
 GIB = 2**30
@@ -53,9 +54,7 @@ def find_nodes() -> list[Node]:
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         return [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in alive]
-    from joblib import cpu_count
-
-    return [Node(cpu_count(), local_gpus(), 0.7 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))]
+    return [Node(cores(), local_gpus(), 0.7 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))]
 
 
 def place(

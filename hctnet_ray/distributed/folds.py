@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import ray.train
+from ray._private import auto_init_hook
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
 from hctnet_ray.distributed.capacity import Placement, Share
-from hctnet_ray.distributed.worker import claim_device
+from hctnet_ray.distributed.worker import claim_device, is_out_of_memory
 from hctnet_ray.files import write_text
 from hctnet_ray.runs.run import Run
 
@@ -106,22 +107,22 @@ def train_runs(
                 run, error = ended.get(timeout=0.25)
             except queue.Empty:
                 continue
-            if error and "OutOfMemoryError" in error and 0 < active[run].gpus < 1:
+            if error and is_out_of_memory(error) and 0 < active[run].gpus < 1:
                 alone.add(run)
                 waiting.append(run)
             elif error:
                 failures[run.fingerprint] = error
             del active[run]
     finally:
+        if active:  # or a thread that outlives our Ray would start another, with all of Ray's defaults
+            auto_init_hook.enable_auto_connect = False
         shutil.rmtree(storage.parent, ignore_errors=True)
     return failures
 
 
 def _share_of(run: Run, placement: Placement, alone: bool) -> Share:
-    if not run.sources.store:
-        return Share(
-            placement.share.cpus, 0
-        )  # descriptors and their small classifiers gain nothing from a GPU
+    if not run.sources.store:  # descriptors and their small classifiers gain nothing from a GPU
+        return Share(placement.share.cpus, 0)
     return Share(placement.share.cpus, 1) if alone else placement.share
 
 

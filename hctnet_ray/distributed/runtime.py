@@ -22,7 +22,8 @@ def named_cluster(address: str | None) -> str | None:
     """The cluster to join, if any. A Ray job has `RAY_ADDRESS` set."""
     if (ray := sys.modules.get("ray")) and ray.is_initialized():
         return ray.get_runtime_context().gcs_address
-    return address or os.environ.get("RAY_ADDRESS") or None
+    address = address or os.environ.get("RAY_ADDRESS") or None
+    return None if address == "local" else address  # Ray's word for a new one, which must be private too
 
 
 @contextmanager

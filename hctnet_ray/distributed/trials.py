@@ -10,16 +10,15 @@ from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
-import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from hctnet_ray.distributed.capacity import Placement, Share
 from hctnet_ray.distributed.privacy import environment
-from hctnet_ray.distributed.worker import claim_device
+from hctnet_ray.distributed.worker import claim_device, is_out_of_memory
 from hctnet_ray.runs.run import Run
-from hctnet_ray.tuning.history import Step, Trial
+from hctnet_ray.tuning.history import Status, Step, Trial
 from hctnet_ray.tuning.search import Search
 
 FIRST_RUNG: Any = 1 / 8  # Ray annotates rungs as whole numbers, and takes any
@@ -28,21 +27,19 @@ FEWEST_EPOCHS = 2  # the first says little
 
 
 def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Share) -> None:
-    import torch
-
     from hctnet_ray.tuning.trial import trial_steps
 
     try:
         for step in trial_steps(config["assignment"], folds, metric, claim_device(share)):
             tune.report(step.model_dump())
     except Exception as error:
-        kinds = {
-            FloatingPointError: "diverged",
-            torch.OutOfMemoryError: "out of memory",
-            MemoryError: "out of memory",
-        }
-        status = next((name for kind, name in kinds.items() if isinstance(error, kind)), "failed")
-        tune.report({"status": status, "error": f"{type(error).__name__}: {error}"})
+        text = f"{type(error).__name__}: {error}"
+        status = "diverged" if isinstance(error, FloatingPointError) else _failure(text)
+        tune.report({"status": status, "error": text})
+
+
+def _failure(error: str) -> Status:
+    return "out of memory" if is_out_of_memory(error) else "failed"
 
 
 class _Stateless:
@@ -104,9 +101,8 @@ class _Stopping(_Stateless, ASHAScheduler):
         pass
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        error = trial.get_error()
-        status = "out of memory" if isinstance(error, ray.exceptions.OutOfMemoryError) else "failed"
-        self.search.end(trial.config["assignment"].number, status, str(error or "Its worker died."))  # type: ignore[arg-type]
+        error = repr(trial.get_error() or "Its worker died.")
+        self.search.end(trial.config["assignment"].number, _failure(error), error)
 
 
 def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Placement) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,11 @@ def claim_device(share: Share) -> "torch.device":
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     return torch.device("cpu")
+
+
+def is_out_of_memory(error: str) -> bool:
+    """torch, CUDA, cuBLAS and cuDNN each have their own words for it."""
+    return bool(re.search("MemoryError|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory", error))
 
 
 def _call(function: Callable[..., Any], share: Share, *arguments: Any) -> Any:

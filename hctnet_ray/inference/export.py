@@ -88,7 +88,7 @@ def export(
         raise InputError(f"--out must name a file that ends in .onnx, not {out}.")
     _require_network(source, method)
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise InputError("Export needs the onnx extra: pip install 'hctnet-ray[onnx]'")
+        raise InputError("Export needs the onnx extra. In a clone of hctnet-ray: pip install '.[onnx]'")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read at import; without it, Microsoft is contacted
     model = load_model(source, method=method, fold=fold, calibrated=calibrated, factory=factory, device="cpu")
     graph, (size, *other_sizes) = _Graph(model).eval(), {member.entry.input for member in model.members}

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.errors import InputError
 from hctnet_ray.methods.architectures import build_network
@@ -28,6 +29,7 @@ class NetworkModel(Model):
     classifier: ScanClassifier
     classes: int
     epochs: int  # that the kept weights had trained for
+    batch_size: int  # in training
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         return self._over(self.classifier.probabilities, inputs, rows)
@@ -44,8 +46,9 @@ class NetworkModel(Model):
 
     def _over(self, function: Callable[[Tensor], Tensor], inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         assert inputs.scans is not None
+        scans = Scans(inputs.scans, rows, self.classifier.mean.device)
         with exact():
-            return over_scans(function, Scans(inputs.scans, rows, self.classifier.mean.device)).cpu().numpy()
+            return over_scans(function, scans, self.batch_size).cpu().numpy()
 
 
 class NetworkMethod(Method):
@@ -70,7 +73,7 @@ class NetworkMethod(Method):
             classifier.load_state_dict(weights)
         except RuntimeError as error:
             raise _misfit(self.entry, str(error).splitlines()[-1].strip()) from None
-        return NetworkModel(classifier.eval(), facts["classes"], facts["epochs"])
+        return NetworkModel(classifier.eval(), facts["classes"], facts["epochs"], self.entry.train.batch_size)
 
     def _with_new_head(self, fold: Fold) -> ScanClassifier:
         """Another study's network, with its normalisation. Only the last layer starts anew."""
@@ -94,8 +97,9 @@ class NetworkMethod(Method):
     def _classifier(
         self, network: nn.Module, mean: Sequence[float], deviation: Sequence[float], device: torch.device
     ) -> ScanClassifier:
-        classifier = ScanClassifier(network, mean, deviation, self.entry.train.flip_test)
-        return classifier.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # A user's network may flatten with `view`, which channels-last tensors refuse.
+        layout = torch.contiguous_format if is_factory(self.entry.method) else torch.channels_last
+        return ScanClassifier(network, mean, deviation, self.entry.train.flip_test, layout).to(device)
 
 
 def _misfit(entry: Entry, detail: str) -> InputError:
@@ -111,18 +115,21 @@ class NetworkLearner(Learner):
     def __init__(self, entry: Entry, classifier: ScanClassifier, fold: Fold) -> None:
         assert fold.inputs.scans is not None
         self.settings, self.fold = entry.train, fold
-        scans = Scans(fold.inputs.scans, fold.train, fold.device, resident=True)
-        self.loop = Loop(classifier, scans, fold.labels[fold.train], entry.train, fold.seed)
-        self.validation = Scans(fold.inputs.scans, fold.validation, fold.device, resident=True)
+        scans = Scans(fold.inputs.scans, fold.train, fold.device)
+        self.loop = Loop(classifier, scans, fold.labels[fold.train], fold.classes, entry.train, fold.seed)
+        self.validation = Scans(fold.inputs.scans, fold.validation, fold.device)
         self.embeddings: Tensor | None = None
         if entry.train.frozen and len(self.validation):
-            self.embeddings = over_scans(classifier.embed, self.validation, self.loop.dtype)
+            self.embeddings = over_scans(
+                classifier.embed, self.validation, entry.train.batch_size, self.loop.dtype
+            )
         # A refit follows the folds' schedule, and stops where they typically had their kept epoch.
         self.epochs = (
             round(median(facts["epochs"] for facts in fold.chosen)) if fold.chosen else self.loop.epochs
         )
         self.done, self.best_epoch, self.best_loss = 0, 0, math.inf
         self.best_weights: Weights | None = None
+        self.warm = False  # whether an epoch in this process has shown what memory training takes
 
     @property
     def finished(self) -> bool:
@@ -130,6 +137,10 @@ class NetworkLearner(Learner):
         return self.done >= self.epochs or self.done - self.best_epoch >= patience
 
     def train_epoch(self) -> Epoch:
+        if self.warm and not self.settings.frozen:
+            self.loop.scans.hold()
+            self.validation.hold()
+        self.warm = True
         rate = learning_rate(self.settings, self.done, self.loop.epochs)
         loss = self.loop.train_epoch(self.done)
         self.done += 1
@@ -144,7 +155,7 @@ class NetworkLearner(Learner):
     def model(self) -> Model:
         if self.best_weights is not None:
             self._changing().load_state_dict(self.best_weights)
-        return NetworkModel(self.loop.result, self.fold.classes, self.best_epoch)
+        return NetworkModel(self.loop.result, self.fold.classes, self.best_epoch, self.settings.batch_size)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -167,5 +178,5 @@ class NetworkLearner(Learner):
         if self.embeddings is not None:
             logits = self._changing()(self.embeddings)
         else:
-            logits = over_scans(self.loop.result, self.validation, self.loop.dtype)
+            logits = over_scans(self.loop.result, self.validation, self.settings.batch_size, self.loop.dtype)
         return logits.softmax(1).cpu().numpy()

@@ -16,10 +16,16 @@ class ScanClassifier(nn.Module):
     deviation: Tensor
 
     def __init__(
-        self, network: nn.Module, mean: Sequence[float], deviation: Sequence[float], flip_test: bool = False
+        self,
+        network: nn.Module,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+        flip_test: bool = False,
+        layout: torch.memory_format = torch.channels_last,
     ) -> None:
         super().__init__()
-        self.network, self.flip_test = network, flip_test
+        self.flip_test, self.layout = flip_test, layout
+        self.network = network.to(memory_format=layout)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation, dtype=torch.float32).view(-1, 1, 1))
 
@@ -32,7 +38,7 @@ class ScanClassifier(nn.Module):
 
     def forward(self, scans: Tensor) -> Tensor:
         """Logits."""
-        return self.network(((scans - self.mean) / self.deviation).to(memory_format=torch.channels_last))
+        return self.network(((scans - self.mean) / self.deviation).clone(memory_format=self.layout))
 
     def probabilities(self, scans: Tensor) -> Tensor:
         answer = self(scans).float().softmax(1)

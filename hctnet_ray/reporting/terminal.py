@@ -19,7 +19,11 @@ def show_summary(summary: Summary, console: Console) -> None:
         console.print(Text("\n") + _text(label, "bold"))
         if not shortfall(scores):
             console.print(_by_class(scores), "")
-        console.print(_by_fold(scores))
+        table = _by_fold(scores)
+        for noisy in summary.noise.get(label, ()):
+            means = (_mean(noisy.scores, noisy.scores.metrics[name]) for name in METRICS)
+            table.add_row(f"mean at {noisy.psnr:g} dB", *means)
+        console.print(table)
     if len(summary.methods) > 1:
         metric = summary.verdict.metric
         table = _table("Method", *_OVERALL, f"95% interval of {metric.upper()}")

@@ -20,7 +20,7 @@ from hctnet_ray.runs.events import Events
 from hctnet_ray.runs.folder import FORMAT
 from hctnet_ray.runs.run import Run, Sources
 from hctnet_ray.runs.saved_model import load_model, save_model
-from hctnet_ray.runs.start import allow_import
+from hctnet_ray.runs.start import use_code
 from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.training.devices import describe
 
@@ -38,7 +38,7 @@ def model_of(run: Run, device: torch.device) -> Model:
     """Of a finished run."""
     parts = [run, *filter(None, [run.upstream])]
     for part in parts:
-        allow_import(part.start.code)
+        use_code(part.start)
     return load_model(run.folder.model, device, [part.entry.method for part in parts])
 
 
@@ -52,7 +52,7 @@ class Fit:
 
     @classmethod
     def begin(cls, run: Run, device: torch.device) -> "Fit":
-        allow_import(run.start.code)
+        use_code(run.start)
         labels, known = np.full(len(run.scans), -1), np.concatenate([run.train, run.validation])
         labels[known] = run.labels(known)
         fold = Fold(

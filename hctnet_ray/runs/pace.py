@@ -1,6 +1,7 @@
 """Tries a few steps of a network on blank scans, to plan a study's time and memory and to fail early."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,10 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.methods.interface import Fold, Inputs
 from hctnet_ray.methods.network import NetworkMethod
 from hctnet_ray.runs.run import Run, Start
-from hctnet_ray.runs.start import allow_import
+from hctnet_ray.runs.start import use_code
 from hctnet_ray.training.devices import describe
 
+TRIES = 4
 CPU_PIXELS = 4 * 224 * 224  # a whole batch of a large network would take a CPU many seconds
 
 
@@ -22,6 +24,7 @@ class Pace:
     train_s: float  # for each scan
     score_s: float
     memory: int  # bytes that a training step needs
+    state: int  # of those, the bytes that last from one epoch to the next
     hardware: str
     gpu_memory: int = 0  # of the whole card
 
@@ -35,14 +38,14 @@ class Pace:
 
 
 def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device) -> Pace:
-    allow_import(start.code)
+    use_code(start)
     size, on_gpu = (entry.input.height, entry.input.width), device.type == "cuda"
     whole = entry.train.batch_size
     batch = whole if on_gpu else min(whole, max(2, CPU_PIXELS // (size[0] * size[1])))
     rows = np.arange(batch * (8 if on_gpu else 1))
     inputs = Inputs(np.random.default_rng(0).integers(0, 256, (len(rows), *size), np.uint8))
     fold = Fold(inputs, rows, rows[:0], rows % classes, classes, 0, device, start=start.weights)
-    trial = entry.changed({"train.batch_size": batch, "train.epochs": 2, "train.lr": 1e-9})
+    trial = entry.changed({"train.batch_size": batch, "train.epochs": TRIES + 1, "train.lr": 1e-9})
     held: dict[int, int] = {}
 
     def hold(tensor: torch.Tensor) -> torch.Tensor:
@@ -54,16 +57,26 @@ def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device)
         raise InputError(f"{entry.method} turns 2 scans into logits of shape {answer}, not (2, {classes}).")
     with torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor):
         learner.train_epoch()
-    began = time.perf_counter()
-    learner.train_epoch()
-    trained = time.perf_counter()
+    if on_gpu:  # forget the scratch space in which cuDNN tried its algorithms
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+    train_s = _fastest(learner.train_epoch) / len(rows)
     model = learner.model()
-    model.predict(inputs, rows)
-    train_s, score_s = (trained - began) / len(rows), (time.perf_counter() - trained) / len(rows)
-    if on_gpu:
-        memory = torch.cuda.max_memory_reserved(device)
-        return Pace(train_s, score_s, memory, describe(device), torch.cuda.mem_get_info(device)[1])
-    # Weights, gradients, the optimiser's two moments and the best epoch, at four bytes each.
+    score_s = _fastest(lambda: model.predict(inputs, rows)) / len(rows)
     weights = model.facts()["parameters"] * 4
+    state = 5 * weights  # with gradients, the optimiser's two moments and the best epoch
+    if on_gpu:
+        memory, card = torch.cuda.max_memory_reserved(device) + weights, torch.cuda.mem_get_info(device)[1]
+        return Pace(train_s, score_s, memory, state, describe(device), card)
     activations = max(sum(held.values()) - weights, 0) * whole // batch
-    return Pace(train_s, score_s, 2 * activations + 5 * weights, describe(device))
+    return Pace(train_s, score_s, 2 * activations + state, state, describe(device))
+
+
+def _fastest(work: Callable[[], object]) -> float:
+    """The first few calls still choose kernels and grow buffers, so quick work is repeated."""
+    seconds: list[float] = []
+    while len(seconds) < TRIES and sum(seconds) < 0.5:
+        began = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - began)
+    return min(seconds)

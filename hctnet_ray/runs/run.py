@@ -27,6 +27,7 @@ class Start:
 
     weights: Path | None = None
     code: Path | None = None  # the folder from which a user's factory is imported
+    editable: frozenset[Path] = frozenset()  # its files, unless they are of an installed package
     digest: str = ""  # of both
     model: Path | None = None  # the saved model that `weights` belong to, if they are a study's
 

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from hctnet_ray.config.catalogue import is_factory
@@ -14,6 +15,8 @@ from hctnet_ray.files import fingerprint
 from hctnet_ray.runs.description import WEIGHTS, intact
 from hctnet_ray.runs.run import Start
 
+_IMPORTED: dict[Path, str] = {}  # the digest under which this process last used each file
+
 
 def find_start(entry: Entry) -> Start:
     start = _users_code(entry.method) if is_factory(entry.method) else Start()
@@ -21,7 +24,7 @@ def find_start(entry: Entry) -> Start:
         model = Path(entry.init_from)
         with intact(model):
             digest = fingerprint(start.digest, _digest(model / WEIGHTS))
-        return Start(model / WEIGHTS, start.code, digest, model)
+        return replace(start, weights=model / WEIGHTS, digest=digest, model=model)
     if entry.is_pretrained:
         weights = _published_weights(str(entry.spec.timm))
         return Start(weights=weights, digest=_digest(weights))
@@ -31,6 +34,18 @@ def find_start(entry: Entry) -> Start:
 def allow_import(folder: Path | None) -> None:
     if folder and str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def use_code(start: Start) -> None:
+    """Have the next import give the code that was digested, not what a notebook or worker read earlier."""
+    allow_import(start.code)
+    if all(_IMPORTED.get(file) == start.digest for file in start.editable):
+        return
+    _IMPORTED.update(dict.fromkeys(start.editable, start.digest))
+    files = set(map(str, start.editable))
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and getattr(module, "__dict__", {}).get("__file__") in files:
+            del sys.modules[name]
 
 
 def _digest(path: Path) -> str:
@@ -79,7 +94,10 @@ def _users_code(method: str) -> Start:
         found = {path for path in _imported(queue.pop(), root) if path.is_relative_to(within)} - files
         files |= found
         queue += found
-    return Start(code=root, digest=fingerprint(sorted(_digest(path) for path in files)))
+    editable = frozenset(files if within == root else ())
+    start = Start(code=root, editable=editable, digest=fingerprint(sorted(map(_digest, files))))
+    use_code(start)
+    return start
 
 
 def _imported(file: Path, root: Path) -> Iterator[Path]:

@@ -48,7 +48,7 @@ def cross_validate(
         check_final(final, [entry.label for entry in manifest.entries])
         display.data(preparation.design, preparation.notes)
         display.methods(by_entry(runs))
-        if not (dry_run and any(entry.finished(folder) for entry in manifest.entries)):
+        if not (dry_run and any(entry.has_results(folder) for entry in manifest.entries)):
             write_definition(preparation.design, settings, manifest)
         if dry_run:
             preview(preparation, runs)

@@ -59,7 +59,7 @@ def write_examples(
 
         return load_model(folder / "models" / entry.label / place(*run), factory=factory, device="cpu")
 
-    is_network = "train" in method_spec(str(entry.method)).reads
+    is_network = method_spec(str(entry.method)).is_network
     examples = explained_examples(root, entry.test, classes, model_of if is_network else None, classes)
     arrays = {
         "key": np.array(key),

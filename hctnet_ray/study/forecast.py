@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.study import ResourceSettings
-from hctnet_ray.distributed.capacity import Node, Placement, Share, find_nodes, place
+from hctnet_ray.distributed.capacity import Node, Placement, find_nodes, place
 from hctnet_ray.distributed.worker import call_each
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.run import Run
@@ -34,18 +34,25 @@ def makespan(durations: Sequence[float], at_once: int) -> float:
     return max(ends)
 
 
-def forecast(pending: Sequence[Run], planned: int, resources: ResourceSettings) -> Forecast:
-    """Cores are shared among all `planned` runs, so that a resumed study computes as an unbroken one."""
+def forecast(
+    pending: Sequence[Run], planned: int, resources: ResourceSettings, together: int = 1
+) -> Forecast:
+    """Cores are shared among all `planned` runs, so that a resumed study computes as an unbroken one.
+
+    A worker holds the state of `together` runs at once.
+    """
     from hctnet_ray.runs.pace import Pace, measure_pace
 
     nodes = find_nodes()
+    if pending and not any(run.sources.store for run in pending):
+        resources = resources.model_copy(update={"gpus_per_run": 0})
     first = place(nodes, resources, planned).share
     networks = {run.entry.label: run for run in pending if run.entry.is_network}
     calls = [(run.entry, len(run.classes), run.start) for run in networks.values()]
     paces: dict[str, Pace] = {}
     for (label, run), pace in zip(
         networks.items(),
-        call_each(measure_pace, calls, Share(first.cpus, min(first.gpus * 100, 1))),
+        call_each(measure_pace, calls, first),
         strict=True,
     ):
         if isinstance(pace, Pace):
@@ -58,7 +65,7 @@ def forecast(pending: Sequence[Run], planned: int, resources: ResourceSettings) 
                 f"{label} cannot train on batches of {batch} scans of {size.height}×{size.width}: {pace}\n"
                 "Change input.height and input.width, or train.batch_size."
             )
-    memory = max((pace.memory for pace in paces.values()), default=0)
+    memory = max((pace.memory + (together - 1) * pace.state for pace in paces.values()), default=0)
     placement = place(
         nodes, resources, planned, memory, min((p.gpu_memory for p in paces.values()), default=0)
     )

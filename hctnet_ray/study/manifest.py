@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from hctnet_ray.config.keys import nested
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import read_json, write_json
+from hctnet_ray.files import read_json, require_format, write_json
 from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.runs.run import Run
 
@@ -62,6 +62,13 @@ class EntryRecord(BaseModel):
         folders = [(run, RunFolder.of(study, run.fingerprint)) for run in self.runs]
         return [(run, folder) for run, folder in folders if folder.finished]
 
+    def predictions(self, study: Path) -> Path:
+        return study / "predictions" / f"{self.label}.parquet"
+
+    def has_results(self, study: Path) -> bool:
+        """They outlast `runs/`, which is large and may have been deleted."""
+        return bool(self.finished(study)) or self.predictions(study).exists()
+
     def differences(self, new: "EntryRecord") -> Iterator[str]:
         """Why `new` would not keep all these runs."""
         if {run.fingerprint for run in self.runs} <= {run.fingerprint for run in new.runs}:
@@ -98,8 +105,7 @@ class Manifest(BaseModel):
     def read(cls, study: Path) -> "Manifest":
         try:
             content = read_json(study / NAME)
-            if content["format"] != FORMAT:
-                raise InputError(f"{study} has format {content['format']}, not {FORMAT}. Upgrade hctnet-ray.")
+            require_format(study, content["format"], FORMAT)
             return cls.model_validate(content)
         except InputError:
             raise
@@ -117,7 +123,7 @@ class Manifest(BaseModel):
 
     def after(self, earlier: "Manifest", study: Path) -> "Manifest":
         """This study with the entries of an earlier one that have results. Refuses to replace any."""
-        kept = [entry for entry in earlier.entries if entry.finished(study)]
+        kept = [entry for entry in earlier.entries if entry.has_results(study)]
         if not kept:
             return self
         new = {entry.label.casefold(): entry for entry in self.entries}
@@ -131,7 +137,10 @@ class Manifest(BaseModel):
         if differences:
             listed = "".join(f"\n  - {text}" for text in differences[:12])
             raise InputError(f"{study} holds the results of a different study:{listed}\nThey are kept. {fix}")
-        entries = {entry.label.casefold(): entry for entry in kept} | new
+        entries = {entry.label.casefold(): entry for entry in kept}
+        for key, entry in new.items():
+            psnrs = dict.fromkeys([*entries.get(key, entry).psnrs, *entry.psnrs])
+            entries[key] = entry.model_copy(update={"psnrs": list(psnrs)})
         notes = list(dict.fromkeys([*self.notes, *earlier.notes]))
         warnings = list(dict.fromkeys([*self.warnings, *earlier.warnings]))
         return self.model_copy(

@@ -102,7 +102,7 @@ class Gatherer:
     def _entry(self, record: EntryRecord) -> EntryResults:
         finished = record.finished(self.folder)
         tested = [(run, folder) for run, folder in finished if run.tested]
-        stored = self.folder / "predictions" / f"{record.label}.parquet"
+        stored = record.predictions(self.folder)
         test = self._joined(tested, "test")
         if tested:
             test.attrs["synthetic"] = self.manifest.synthetic

@@ -27,7 +27,7 @@ from hctnet_ray.study.plan import fitted, plan_manifest, plan_runs
 from hctnet_ray.study.preparation import Preparation, prepare
 from hctnet_ray.study.results import Study
 from hctnet_ray.study.trial_table import FOLDER, live_trials, stored_searches
-from hctnet_ray.tuning.history import History
+from hctnet_ray.tuning.history import History, Trial
 from hctnet_ray.tuning.search import Search
 from hctnet_ray.tuning.space import Space
 
@@ -41,11 +41,15 @@ class _Planned:
     outer: int | None
 
     @property
-    def winner(self) -> Entry:
+    def best(self) -> Trial:
         if not (best := self.search.history.winner):
             first = self.search.history.trials[0]
             raise StudyError(f"No trial trained to its end. The preset's own {first.status}: {first.error}")
-        return self.search.space.base.changed(best.point)
+        return best
+
+    @property
+    def winner(self) -> Entry:
+        return self.search.space.base.changed(self.best.point)
 
 
 def tune(
@@ -66,11 +70,8 @@ def tune(
     limits = {"tune.trials": trials, "tune.minutes": minutes, "tune.nested": nested}
     given = {key: value for key, value in limits.items() if value is not None}
     options["settings"] = given | dict(options.get("settings") or {})
-    settings, folder, display = (
-        _with_locked_patients(settings_from(**options)),
-        output_folder(out, data),
-        Display(quiet),
-    )
+    settings = _with_locked_patients(settings_from(**options))
+    folder, display = output_folder(out, data), Display(quiet)
     preparation = prepare(data, folder, settings, display)
     *extractors, base = (fitted(entry, preparation.design) for entry in settings.entries)
     if extractors and extractors != [base.upstream]:
@@ -172,7 +173,7 @@ def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
 
 def _begin(preparation: Preparation, runs: Sequence[Run]) -> None:
     folder = preparation.design.study
-    if (earlier := earlier_manifest(folder)) and any(entry.finished(folder) for entry in earlier.entries):
+    if (earlier := earlier_manifest(folder)) and any(entry.has_results(folder) for entry in earlier.entries):
         raise InputError(
             f"The test patients of {folder} have been scored, and searching on would let that score steer "
             "the choice. Its results are kept. Use another --out."
@@ -195,6 +196,7 @@ def _search(preparation: Preparation, planned: _Planned) -> None:
     ):
         raise StudyError("\n".join(["The extractor failed, so the search cannot start:", *failures]))
     placement = _placement(preparation, planned)
+    preparation.build(search.space.base)
     search.history.save()
     columns = search.space.columns
     with live_trials(display.console, search.history.trials, columns) as show:
@@ -211,15 +213,16 @@ def _search(preparation: Preparation, planned: _Planned) -> None:
 def _placement(preparation: Preparation, planned: _Planned) -> Placement:
     """With room for the heaviest trial. If that cannot train at all, trials get a GPU each."""
     resources, trials = preparation.settings.resources, preparation.settings.tune.trials
+    first, together = planned.folds[0], len(planned.folds)
     with preparation.display.status("Trying a few steps"):
         try:
             plan = forecast(
-                [replace(planned.folds[0], entry=planned.search.space.heaviest())], trials, resources
+                [replace(first, entry=planned.search.space.heaviest())], trials, resources, together
             )
         except InputError:
-            plan = forecast(planned.folds[:1], trials, resources)
+            plan = forecast([first], trials, resources, together)
             if plan.placement.share.gpus and not resources.gpus_per_run:
-                plan = forecast(planned.folds[:1], trials, resources.model_copy(update={"gpus_per_run": 1}))
+                plan = forecast([first], trials, resources.model_copy(update={"gpus_per_run": 1}), together)
     preparation.display.devices(plan, preparation.cluster, trials, "trial")
     return plan.placement
 
@@ -237,8 +240,7 @@ def _write_outcome(preparation: Preparation, searches: Sequence[_Planned]) -> No
     folder, settings = preparation.design.study, preparation.settings
     _write_trials(folder)
     winners = [planned.winner for planned in searches]
-    scores = [planned.search.history.winner.score for planned in searches]  # type: ignore[union-attr]
-    best = winners[scores.index(max(scores))]  # type: ignore[type-var]
+    best = max(searches, key=lambda planned: planned.best.steps[-1].score).winner
     chosen = {"entries": (*settings.entries[:-1], best), "chosen_on": optimism.chosen_on(preparation.design)}
     document = settings.model_copy(update=chosen).document()
     write_study_file(

@@ -6,22 +6,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-RESIDENT_SHARE = 0.4  # of a run's GPU memory; the network needs the rest
 CHUNK = 1024
 
 
 class Scans:
-    """Some rows of a store. With `resident`, they are copied to the GPU once if they fit."""
+    """Some rows of a store."""
 
-    def __init__(
-        self, store: np.ndarray, rows: np.ndarray, device: torch.device, resident: bool = False
-    ) -> None:
+    def __init__(self, store: np.ndarray, rows: np.ndarray, device: torch.device) -> None:
         self.store, self.rows, self.device = store, rows, device
         self.held: Tensor | None = None
-        if resident and device.type == "cuda" and len(rows) * store[0].nbytes < _room(device):
-            self.held = torch.empty((len(rows), *store.shape[1:]), dtype=torch.uint8, device=device)
-            for start in range(0, len(rows), CHUNK):
-                self.held[start : start + CHUNK] = torch.from_numpy(store[rows[start : start + CHUNK]])
+
+    def hold(self) -> None:
+        """Keep them on the GPU if they fit. Call it once training has taken the memory that it needs."""
+        if self.device.type != "cuda" or self.held is not None:
+            return
+        if len(self) * self.store[0].nbytes < _room(self.device):
+            self.held = torch.empty((len(self), *self.store.shape[1:]), dtype=torch.uint8, device=self.device)
+            for start in range(0, len(self), CHUNK):
+                self.held[start : start + CHUNK] = torch.from_numpy(
+                    self.store[self.rows[start : start + CHUNK]]
+                )
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -42,7 +46,7 @@ class Scans:
 def _room(device: torch.device) -> float:
     free, total = torch.cuda.mem_get_info(device)
     allowed = total * torch.cuda.get_per_process_memory_fraction(device)
-    return min(RESIDENT_SHARE * allowed - torch.cuda.memory_allocated(device), free / 2)
+    return 0.7 * min(allowed - torch.cuda.memory_reserved(device), free)
 
 
 def pixel_statistics(store: np.ndarray, rows: np.ndarray) -> tuple[float, float]:

@@ -22,7 +22,13 @@ class Loop:
     """Trains `classifier` in place. Each epoch has its own seed, so a resumed loop equals a whole one."""
 
     def __init__(
-        self, classifier: ScanClassifier, scans: Scans, labels: np.ndarray, settings: TrainSettings, seed: int
+        self,
+        classifier: ScanClassifier,
+        scans: Scans,
+        labels: np.ndarray,
+        classes: int,
+        settings: TrainSettings,
+        seed: int,
     ) -> None:
         assert settings.epochs is not None
         self.settings, self.seed, self.scans, self.epochs = settings, seed, scans, settings.epochs
@@ -33,12 +39,12 @@ class Loop:
         self.embeddings: Tensor | None = None
         if settings.frozen:
             assert classifier.head is not None
-            self.embeddings = over_scans(classifier.eval().embed, scans, self.dtype)
+            self.embeddings = over_scans(classifier.eval().embed, scans, settings.batch_size, self.dtype)
             self.trained = classifier.head
         # A last batch of one scan is skipped: it would break batch normalisation.
         self.batch_size = min(settings.batch_size, len(scans))
         self.steps = len(scans) // self.batch_size + (len(scans) % self.batch_size > 1)
-        self.loss = make_loss(settings, self.labels, int(labels.max()) + 1)
+        self.loss = make_loss(settings, self.labels, classes)
         self.optimizer = make_optimizer(settings, self.trained, classifier.head)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.norms = [
@@ -55,7 +61,7 @@ class Loop:
         """The mean loss. Nothing inside a step waits for the device."""
         torch.manual_seed(int(np.random.SeedSequence([self.seed, epoch]).generate_state(1)[0]))
         self.trained.train()
-        total = torch.zeros((), device=self.device)
+        losses = []
         for step, (inputs, targets) in zip(range(self.steps), self._batches(), strict=False):
             rate = learning_rate(self.settings, epoch + step / self.steps, self.epochs)
             for group in self.optimizer.param_groups:
@@ -69,12 +75,14 @@ class Loop:
             self.scaler.step(self.optimizer)
             self.scaler.update()
             self.optimizer.zero_grad()
-            total += loss.detach()
+            losses.append(loss.detach())
             if self.averaged:
                 self._average(epoch * self.steps + step)
-        if not math.isfinite(mean := total.item() / self.steps):
-            raise FloatingPointError(f"The loss became {mean} in epoch {epoch + 1}. Try a lower train.lr.")
-        return mean
+        finite = list(filter(math.isfinite, torch.stack(losses).tolist()))
+        # In fp16 a step may overflow without harm, since the scaler skips it.
+        if len(finite) < self.steps / (2 if self.scaler.is_enabled() else 1):
+            raise FloatingPointError(f"The loss is not a number in epoch {epoch + 1}. Try a lower train.lr.")
+        return sum(finite) / len(finite)
 
     def state(self) -> dict[str, Any]:
         return {name: part.state_dict() for name, part in self._parts().items()}

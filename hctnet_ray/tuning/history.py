@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import read_json, write_json
+from hctnet_ray.files import read_json, require_format, write_json
 
 FORMAT = 1
 Status = Literal["running", "completed", "stopped", "diverged", "out of memory", "failed"]
@@ -49,8 +49,7 @@ class History:
         if not (folder / "search.json").exists():
             return cls(folder, definition, [])
         stored = read_json(folder / "search.json")
-        if stored["format"] != FORMAT:
-            raise InputError(f"{folder} has format {stored['format']}, not {FORMAT}. Upgrade hctnet-ray.")
+        require_format(folder, stored["format"], FORMAT)
         before, trials = stored["definition"], [Trial.model_validate(trial) for trial in stored["trials"]]
         if before == definition:
             return cls(folder, definition, trials, stored["seconds"])

@@ -42,7 +42,9 @@ class Search:
     ) -> None:
         self.space, self.settings, self.history, self.seed = space, settings, history, seed
         self.build, self.watchers = build, list(watchers)
-        self._interrupted = [trial for trial in history.trials if trial.status == "running"]
+        # Without a winner, what failed gets another chance: the resources may have been put right.
+        again = ("running",) if history.winner else ("running", "out of memory", "failed")
+        self._interrupted = [trial for trial in history.trials if trial.status in again]
         self._tried = {self._identity(space.base.changed(trial.point)) for trial in history.trials}
         self._points = space.grid() if settings.search == "grid" else self._sampled()
         self._upcoming: Point | None = None
@@ -69,7 +71,7 @@ class Search:
         self._began = self._began or time.monotonic() - self.history.seconds
         if self._interrupted:
             trial = self._interrupted.pop(0)
-            trial.steps = []  # the worker tells them again, from its checkpoint
+            trial.status, trial.error, trial.steps = "running", "", []  # the worker tells its steps again
         else:
             trial = Trial(number=len(self.history.trials), point=self._upcoming or self.space.own_point())
             self.history.trials.append(trial)

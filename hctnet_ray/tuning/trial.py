@@ -27,9 +27,10 @@ def trial_steps(
     fits, steps = [Fit.begin(run, device) for run in runs], []
 
     def mean(rows: Sequence[dict[str, float | None]], progress: float) -> Step:
-        score, loss = (np.mean([row[f"validation_{name}"] or 0 for row in rows]) for name in (metric, "loss"))
-        if not np.isfinite(loss):
+        if any(row["validation_loss"] is None for row in rows):
             raise FloatingPointError("The validation loss is not a number.")
+        # An OP that is undefined, because a class is never predicted, counts as 0.
+        score, loss = (np.mean([row[f"validation_{name}"] or 0 for row in rows]) for name in (metric, "loss"))
         return Step(progress=progress, score=float(score), loss=float(loss))
 
     if saved := load_checkpoint(assignment.checkpoint, device):

@@ -53,7 +53,7 @@ def test_later_sources_win_preset_then_file_then_entry_then_flags():
 
 def test_a_flag_can_reach_one_entry():
     entries = resolve(
-        {}, {"methods.timm-resnet18.a1_in1k.train.lr": "0.5"}, "vit,timm:resnet18.a1_in1k"
+        {}, {"methods.timm-resnet18.a1_in1k.train.lr": "0.5"}, "timm:resnet18,timm:resnet18.a1_in1k"
     ).entries
     assert [entry.train.lr == 0.5 for entry in entries] == [False, True]
 

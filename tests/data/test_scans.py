@@ -159,7 +159,7 @@ def test_a_dicom_that_declares_too_many_frames_is_refused(tmp_path):
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     write_dicom(tmp_path / "a.dcm", volume())
     monkeypatch.setitem(sys.modules, "pydicom", None)
-    with pytest.raises(InputError, match=r"hctnet-ray\[vendor\]"):
+    with pytest.raises(InputError, match=r"pip install '\.\[vendor\]'"):
         frames(tmp_path / "a.dcm")
 
 

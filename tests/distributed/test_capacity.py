@@ -2,6 +2,7 @@ import pytest
 
 from hctnet_ray.config.study import ResourceSettings
 from hctnet_ray.distributed.capacity import GIB, Node, Placement, Share, place
+from hctnet_ray.distributed.runtime import named_cluster
 from hctnet_ray.errors import InputError
 
 LAPTOP, SERVER, GPU_BOX = Node(2, 0, 16 * GIB), Node(32, 0, 128 * GIB), Node(16, 2, 128 * GIB)
@@ -33,3 +34,8 @@ def test_runs_fill_what_there_is_as_far_as_memory_allows(nodes, asked, runs, mem
 def test_what_can_never_be_placed_is_refused_with_what_exists(asked, message):
     with pytest.raises(InputError, match=message):
         place([LAPTOP], ResourceSettings(**asked), 5)
+
+
+def test_rays_word_for_a_new_cluster_gets_a_private_one(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    assert (named_cluster(None), named_cluster("head:6379")) == (None, "head:6379")

@@ -21,8 +21,14 @@ OWN = "own_network:build"
 SOURCE = """
 from torch import nn
 
-def build(classes):
-    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, classes))
+class build(nn.Module):
+    def __init__(self, classes, input_size):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 2, 3, padding=1)
+        self.fc = nn.Linear(2 * input_size[0] * input_size[1], classes)
+
+    def forward(self, x):
+        return self.fc(self.conv(x).relu().view(x.size(0), -1))
 """
 
 

@@ -5,6 +5,7 @@ from PIL import Image
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.errors import InputError
+from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.runs.start import find_start
 
 
@@ -51,3 +52,14 @@ def test_a_users_network_is_known_by_all_the_source_that_it_imports(tmp_path, mo
 def test_a_module_that_is_not_there_is_named():
     with pytest.raises(InputError, match=r"Cannot import no\.such"):
         find_start(Entry(label="mine", method="no.such:build"))
+
+
+def test_an_edited_network_is_imported_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    entry = Entry(label="mine", method="edited_net:build")
+    for width in (3, 10):
+        (tmp_path / "edited_net.py").write_text(
+            f"import torch\nbuild = lambda n: torch.nn.Linear({width}, n)\n"
+        )
+        find_start(entry)
+        assert build_network(entry, 2).in_features == width

@@ -177,18 +177,24 @@ def test_an_unsafe_output_folder_is_refused(phantom_folder, tiny, tmp_path):
             cross_validate(phantom_folder, out, quiet=True, **tiny)
 
 
-def test_results_whose_runs_were_deleted_are_not_taken_for_another_studys(copy, phantom_folder, tiny, trained):
+def test_results_whose_runs_were_deleted_are_not_taken_for_another_studys(
+    copy, phantom_folder, tiny, trained
+):
     shutil.rmtree(copy / "runs")
     with pytest.raises(InputError, match="seed was 0"):
         cross_validate(phantom_folder, copy, quiet=True, **tiny | {"seed": 7})
 
 
 def test_another_psnr_joins_the_earlier_ones(copy, phantom_folder, tiny, trained):
-    study = cross_validate(phantom_folder, copy, quiet=True, **tiny | {"settings": tiny["settings"] | {"noise.psnr": 30}})
+    study = cross_validate(
+        phantom_folder, copy, quiet=True, **tiny | {"settings": tiny["settings"] | {"noise.psnr": 30}}
+    )
     assert (sorted(noisy.psnr for noisy in study.summary.noise["hctnet"]), trained) == ([20, 30], [])
 
 
 def test_the_hinge_loss_is_planned_on_fewer_scans_than_classes(phantom_folder, tmp_path, capsys):
     settings = {"input.height": 320, "input.width": 320, "model.channels": 1}
-    cross_validate(phantom_folder, tmp_path, preset="paper", methods="glaucoma-cnn", settings=settings, dry_run=True)
+    cross_validate(
+        phantom_folder, tmp_path, preset="paper", methods="glaucoma-cnn", settings=settings, dry_run=True
+    )
     assert "of training" in capsys.readouterr().out

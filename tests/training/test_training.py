@@ -22,6 +22,7 @@ def loop(**settings):
         ScanClassifier(network, [0.5], [0.3]),
         Scans(STORE, np.arange(17), CPU),
         np.arange(17) % 2,
+        2,
         settings,
         0,
     )

@@ -117,3 +117,11 @@ def test_another_search_does_not_replace_a_stored_one(tmp_path):
 def test_a_bad_space_is_refused_with_its_cause(space, message):
     with pytest.raises(InputError, match=message):
         space_of(space=space)
+
+
+def test_a_search_in_which_all_ran_out_of_memory_is_tried_again(tmp_path):
+    search = search_in(tmp_path, trials=2)
+    while assignment := search.assign():
+        search.end(assignment.number, "out of memory")
+    again = search_in(tmp_path, trials=2)
+    assert (len(play(again)), again.history.winner.number) == (2, 0)
