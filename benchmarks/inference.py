@@ -26,19 +26,7 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.preprocessing import project
 from hctnet_ray.runs.execute import execute
 
-SIZES = {
-    "input.height": 48,
-    "input.width": 128,
-    "model.stem_stride": 2,
-    "model.channels": 16,
-    "model.growth": 8,
-    "model.widen": 1.5,
-    "model.patch_size": 2,
-    "model.embedding": 64,
-    "model.depth": 2,
-    "model.heads": 2,
-    "model.mlp_ratio": 2,
-}
+SIZES = {"input.height": 48, "input.width": 128}
 COMMAND = """
 import atexit
 from hctnet_ray.cli.main import main
@@ -145,7 +133,7 @@ def maps(work: Path) -> None:
     """On synthetic scans, whose lesions are known. Chance is the lesions' share of what the network sees."""
     data = phantoms.write_phantoms(work / "phantoms", 36, 4)
     methods = ("hctnet", "glaucoma-cnn")
-    study(data, work / "phantom-study", methods=methods, epochs=8, settings=SIZES | {"train.batch_size": 16})
+    study(data, work / "phantom-study", methods=methods, epochs=8, settings=SIZES)
     rng = np.random.default_rng(1)
     drawn = [phantoms.draw(label, rng) for label in ("DRUSEN", "FLUID") * 50]
     near = [cv2.dilate(mask.astype(np.uint8), np.ones((11, 11))) > 0 for _, mask in drawn]

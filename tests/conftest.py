@@ -96,3 +96,19 @@ def without_ray():
 def trained(without_ray):
     with without_ray() as runs:
         yield runs
+
+
+@pytest.fixture
+def hctnet(capsys, monkeypatch):
+    """Runs the command, and gives its exit status and what it printed."""
+    from hctnet_ray.cli.main import main
+
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        return stop.value.code, printed.out + printed.err
+
+    return run

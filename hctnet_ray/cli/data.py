@@ -1,9 +1,10 @@
 """The commands that look at data without training."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import hctnet_ray
 from hctnet_ray.cli import options as o
@@ -57,11 +58,14 @@ def features(
 
 def cache(
     clear: Annotated[bool, Option("--clear", help="Delete it all; it is made again as needed.")] = False,
+    folder: Annotated[
+        Path | None, Argument(help="The `resources.cache` of your studies, if you set one.")
+    ] = None,
 ) -> None:
     """List or clear the cache of decoded scans, audits and descriptors."""
     from hctnet_ray.data.cache import cache_folder, clear_cache, list_cache
 
-    folder = cache_folder()
+    folder = cache_folder(folder)
     entries = clear_cache(folder) if clear else list_cache(folder)
     for entry in entries:
         print(

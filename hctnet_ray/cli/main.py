@@ -43,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (StudyError, OSError) as error:
         _fail(1, f"Error: {error}")
     except SystemExit as stop:
-        if stop.code in (128 + signal.SIGINT, signal.SIGTERM):  # Ray turns SIGTERM into this
+        if stop.code == 128 + signal.SIGINT:
             _fail(128 + signal.SIGINT, "Stopped. Run the same command again to resume.")
         raise
 

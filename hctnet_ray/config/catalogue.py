@@ -19,6 +19,7 @@ class MethodSpec:
     defaults: Mapping[str, Any] = field(default_factory=dict)  # over any preset
     extractor: str | None = None  # the network whose run on the same fold it needs, unless another is named
     timm: str | None = None
+    most_scans: int | None = None  # to train on
     revision: int = 1  # raise it when the same settings start to give other results
 
     @property
@@ -53,7 +54,9 @@ METHODS = {
     ),
     "glaucoma-cnn": MethodSpec("a small CNN with 128 output features", _network("channels", "norm")),
     "handcrafted-mlp": MethodSpec("an MLP on selected hand-crafted features", _SELECTED | {"mlp"}),
-    "handcrafted-svm": MethodSpec("an SVM on selected hand-crafted features", _SELECTED | {"svm"}),
+    "handcrafted-svm": MethodSpec(
+        "an SVM on selected hand-crafted features", _SELECTED | {"svm"}, most_scans=20_000
+    ),
     "hybrid": MethodSpec(
         "an MLP on selected hand-crafted and learned features", _SELECTED | {"mlp"}, extractor="glaucoma-cnn"
     ),

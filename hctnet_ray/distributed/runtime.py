@@ -2,9 +2,10 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -41,7 +42,10 @@ def connected(address: str | None, cache: Path, log: Path) -> Iterator[None]:
                 # Ray reads the variable that does this at import, which may have happened already.
                 stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             stack.callback(ray.shutdown)
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             _join(address) if address else _start(cache)
+            with suppress(ValueError, TypeError):  # outside the main thread, Ray left it alone
+                signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler prints a crash report
         stack.enter_context(_logging_to(log))
         yield
 

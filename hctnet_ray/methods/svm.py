@@ -11,10 +11,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from hctnet_ray.config.features import SvmSettings
-from hctnet_ray.errors import InputError
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Model, Weights, log_loss
 
-MOST_ROWS = 20_000  # fitting time grows with the square of the rows, or faster
 _CHUNK = 1024  # rows of the kernel matrix held at once
 
 
@@ -47,11 +45,6 @@ class SvmLearner(Learner):
     """Keeps the settings with the best validation accuracy, then loss. A refit takes the folds' commonest."""
 
     def __init__(self, fold: Fold, settings: SvmSettings) -> None:
-        if len(fold.train) > MOST_ROWS:
-            raise InputError(
-                f"handcrafted-svm trains on {MOST_ROWS:,} scans at most, and this fold has "
-                f"{len(fold.train):,}. Use handcrafted-mlp."
-            )
         self.fold = fold
         chosen = [(facts["box_constraint"], facts["kernel_scale"]) for facts in fold.chosen]
         grid = list(itertools.product(settings.box_constraints, settings.kernel_scales))

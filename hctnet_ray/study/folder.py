@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -85,8 +86,13 @@ def write_definition(
         entries = {e.label: e for e in stored_settings(folder).entries if e.label in labels} | entries
     manifest.write(folder)
     document = settings.model_copy(update={"entries": tuple(entries.values())}).document(tuned)
-    for section in ("data", "split"):  # so that the file works from any folder
-        if name := document[section]["table"]:
-            document[section]["table"] = str(find_table(design.dataset.root, name))
-    write_study_file(folder / "study.yaml", document)
+    write_settings(folder / "study.yaml", document, design)
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
+
+
+def write_settings(path: Path, document: dict[str, Any], design: Design) -> None:
+    """With absolute paths of its tables, so that the file works from any folder."""
+    for section in (document.get(name, {}) for name in ("data", "split")):
+        if section.get("table"):
+            section["table"] = str(find_table(design.dataset.root, section["table"]))
+    write_study_file(path, document)

@@ -25,6 +25,11 @@ def fitted(entry: Entry, design: Design) -> Entry:
     """With its epochs and input size worked out for this data."""
     folds = [fold for fold in range(design.splits.folds) if fold != design.splits.refit]
     training_scans = float(np.mean([len(design.splits.rows(fold, "train")) for fold in folds]))
+    if (most := entry.spec.most_scans) and training_scans > most:
+        raise InputError(
+            f"{entry.label} would take too long on {training_scans:,.0f} training scans: "
+            f"its limit is {most:,}. Use handcrafted-mlp, or a split.ratio that trains on fewer."
+        )
     height, width = design.dataset.table[["height", "width"]].median()
     return entry.fitted_to(training_scans, (height, width))
 

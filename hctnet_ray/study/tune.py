@@ -10,7 +10,6 @@ import pandas as pd
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.study import StudySettings
-from hctnet_ray.config.study_file import write_study_file
 from hctnet_ray.data.splits import TEST, inner_splits
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.distributed.capacity import Placement
@@ -20,7 +19,7 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.study import conduct, optimism
 from hctnet_ray.study.cv import complete
 from hctnet_ray.study.display import Display
-from hctnet_ray.study.folder import claimed, earlier_manifest, output_folder, write_definition
+from hctnet_ray.study.folder import claimed, earlier_manifest, output_folder, write_definition, write_settings
 from hctnet_ray.study.forecast import forecast
 from hctnet_ray.study.options import Options, settings_from
 from hctnet_ray.study.plan import fitted, plan_manifest, plan_runs
@@ -243,9 +242,8 @@ def _write_outcome(preparation: Preparation, searches: Sequence[_Planned]) -> No
     best = max(searches, key=lambda planned: planned.best.steps[-1].score).winner
     chosen = {"entries": (*settings.entries[:-1], best), "chosen_on": optimism.chosen_on(preparation.design)}
     document = settings.model_copy(update=chosen).document()
-    write_study_file(
-        folder / "best.yaml", {k: v for k, v in document.items() if k not in ("split", "report")}
-    )
+    del document["split"], document["report"]  # they are the search's, not the winner's
+    write_settings(folder / "best.yaml", document, preparation.design)
     for planned, winner in zip(searches, winners, strict=True):
         point = ", ".join(f"{key}={winner.values()[key]}" for key in planned.search.space.axes)
         sentence = (

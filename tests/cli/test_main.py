@@ -5,20 +5,6 @@ import sys
 import pandas as pd
 import pytest
 
-from hctnet_ray.cli.main import main
-
-
-@pytest.fixture
-def hctnet(capsys, monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
 
 def test_help_imports_no_heavy_library():
     code = "import sys, hctnet_ray.cli.main; print({'torch', 'ray', 'pandas', 'numpy'} & set(sys.modules))"
@@ -38,16 +24,14 @@ def test_help_imports_no_heavy_library():
     ],
 )
 def test_bad_input_exits_with_2_and_its_cause(hctnet, phantom_folder, tmp_path, flags, message):
-    status, _, errors = hctnet("cv", phantom_folder, "--out", tmp_path, *flags)
+    status, errors = hctnet("cv", phantom_folder, "--out", tmp_path, *flags)
     assert status == 2
     assert message in errors
 
 
 def test_cv_report_and_compare_agree(hctnet, phantom_folder, tmp_path, trained):
     size = ["--set", "input.height=32", "--set", "input.width=64", "--preset", "small"]
-    status, shown, _ = hctnet(
-        "cv", phantom_folder, "--out", tmp_path / "a", "--folds", 3, "--epochs", 1, *size
-    )
+    status, shown = hctnet("cv", phantom_folder, "--out", tmp_path / "a", "--folds", 3, "--epochs", 1, *size)
     assert (status, len(trained)) == (0, 3)
     assert all(word in shown for word in ("Sensitivity", "OA", "report.html"))
     assert hctnet("report", tmp_path / "a", "--metric", "os")[0] == 0
@@ -59,19 +43,19 @@ def test_cv_report_and_compare_agree(hctnet, phantom_folder, tmp_path, trained):
 
 
 def test_report_needs_a_study(hctnet, tmp_path):
-    status, _, errors = hctnet("report", tmp_path)
+    status, errors = hctnet("report", tmp_path)
     assert status == 2
     assert "holds no study" in errors
 
 
 def test_inspect_prints_one_json_object(hctnet, phantom_folder):
-    status, shown, _ = hctnet("inspect", phantom_folder, "--json")
+    status, shown = hctnet("inspect", phantom_folder, "--json")
     found = json.loads(shown)
     assert (status, found["images"], found["patients"], found["classes"]["NORMAL"]) == (0, 36, 18, 12)
 
 
 def test_features_writes_a_row_for_each_scan(hctnet, phantom_folder, tmp_path):
-    status, shown, _ = hctnet("features", phantom_folder, "--out", tmp_path / "features.csv")
+    status, shown = hctnet("features", phantom_folder, "--out", tmp_path / "features.csv")
     assert (status, len(pd.read_csv(tmp_path / "features.csv"))) == (0, 36)
     assert "thickness was left out" in shown
 

@@ -140,3 +140,13 @@ def test_a_killed_search_resumes_with_its_history_and_stops_poor_trials(
         {"completed", "stopped"},
     )
     assert (trials["epochs"] == 16).equals(trials["status"] == "completed")
+
+
+def test_sigterm_stops_a_study_cleanly_and_says_how_to_resume(start, phantom_folder, flags):
+    study = start("hctnet", "cv", phantom_folder, "--out", "out", *flags, "--folds", 3, "--epochs", 9999)
+    study.until(lambda: "epoch" in study.output.partition("Watch")[2] or study.process.poll() is not None)
+    study.process.send_signal(signal.SIGTERM)
+    assert study.wait() == 130, study.output
+    assert study.output.endswith("Run the same command again to resume.\n")
+    assert "Traceback" not in study.output
+    study.until(lambda: not study.survivors(), seconds=20)

@@ -3,7 +3,6 @@ import shutil
 import pytest
 
 from hctnet_ray import cross_validate
-from hctnet_ray.cli.main import main
 from hctnet_ray.data.phantoms import write_phantoms
 
 
@@ -34,17 +33,3 @@ def others(tmp_path_factory):
 @pytest.fixture
 def moved(study, tmp_path):
     return shutil.copytree(study.folder / "models" / "hctnet", tmp_path / "moved")
-
-
-@pytest.fixture
-def hctnet(capsys, monkeypatch):
-    """Runs the command, and gives its exit status and what it printed."""
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        return stop.value.code, printed.out + printed.err
-
-    return run

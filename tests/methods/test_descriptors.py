@@ -16,7 +16,6 @@ from hctnet_ray.data.circle_phantoms import write_circle_phantoms
 from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.errors import InputError
 from hctnet_ray.features.table import feature_table
-from hctnet_ray.methods import svm
 from hctnet_ray.methods.descriptors import DescriptorMethod
 from hctnet_ray.methods.interface import Fold, Inputs, Model
 from hctnet_ray.methods.network import NetworkMethod
@@ -127,12 +126,6 @@ def test_the_svm_chooses_on_validation_rows_and_has_scikit_learns_margins():
     margins = SVC(C=2, gamma="auto").fit(features[TRAIN], labels[TRAIN]).decision_function(features[TEST])
     probabilities = model.predict(inputs, TEST)
     np.testing.assert_allclose(np.log(probabilities[:, 1] / probabilities[:, 0]) / 2, margins, atol=5e-3)
-
-
-def test_the_svm_refuses_more_rows_than_it_can_fit(monkeypatch):
-    monkeypatch.setattr(svm, "MOST_ROWS", 100)
-    with pytest.raises(InputError, match="Use handcrafted-mlp"):
-        method("handcrafted-svm").learner(fold_of(*clusters()))
 
 
 @both
