@@ -34,12 +34,13 @@ TOLERANCE = 1e-4
 MOST_BYTES = 2**31 - 2**26  # an ONNX file is one protocol buffer
 USAGE = f"""\
 import json, os
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or onnxruntime reports its use to Microsoft
 import onnxruntime
 from {PACKAGE} import prepare
 from {PACKAGE}.decode import decode
 
-session = onnxruntime.InferenceSession({{name!r}})
+session = onnxruntime.InferenceSession({{name}})
 about = session.get_modelmeta().custom_metadata_map
 pixels, _ = prepare(decode("scan.png"), int(about["height"]), int(about["width"]), about["crop"])
 (probabilities,) = session.run(None, dict(scans=pixels[None]))
@@ -110,7 +111,8 @@ def export(
     shutil.copytree(
         preprocessing.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
     )
-    card = model_card(str(model), [m.folder for m in model.members], USAGE.format(name=path.name))
+    usage = USAGE.format(name=json.dumps(path.name, ensure_ascii=False))
+    card = model_card(str(model), [member.folder for member in model.members], usage)
     write_text(path.with_name(f"{path.name}.md"), card)
     return Export(path, str(model), difference)
 

@@ -22,6 +22,7 @@ from hctnet_ray.inference.member import Member
 from hctnet_ray.inference.reading import Reading, inputs_of, read
 from hctnet_ray.inference.sources import Scan, Source, list_scans
 from hctnet_ray.runs.calibration import calibrate
+from hctnet_ray.runs.run import FINAL, place
 from hctnet_ray.runs.start import allow_import
 
 if TYPE_CHECKING:
@@ -73,8 +74,10 @@ class TrainedModel:
 
     def __repr__(self) -> str:
         first, count = self.members[0], len(self.members)
-        which = f"ensemble of {count}" if count > 1 else first.folder.name.replace("_", " ")
-        synthetic = ", trained on synthetic scans" * first.description.provenance.synthetic
+        made = first.description.provenance  # its folder may have been renamed
+        name = FINAL if set(first.description.data) == {"train"} else place(made.fold, made.repeat)
+        which = f"ensemble of {count}" if count > 1 else name.replace("_", " ")
+        synthetic = ", trained on synthetic scans" * made.synthetic
         return f"{self.label} ({which}, {'calibrated' if self.calibrated else 'uncalibrated'}{synthetic})"
 
     @property

@@ -1,5 +1,6 @@
 """From what the caller gives (files, folders, tables, arrays) to one scan after another."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
@@ -60,7 +61,11 @@ def list_scans(
     per: str | None = None,
 ) -> Listing:
     """In the order given. Scans of a lone source are named from its root, as in `splits.csv`."""
-    if isinstance(sources, str | PathLike) or (isinstance(sources, np.ndarray) and _is_one(sources)):
+    if (
+        isinstance(sources, str)
+        or not isinstance(sources, Iterable)
+        or (isinstance(sources, np.ndarray) and _is_one(sources))
+    ):
         sources = [sources]
     given, notes = list(sources), list[str]()
     parts: list[Scan | tuple[Dataset, str]] = []
@@ -92,6 +97,8 @@ def _part(
     notes: list[str],
 ) -> Scan | tuple[Dataset, str]:
     path = typed.expanduser().absolute()
+    if re.search("[\ud800-\udfff]", str(typed)):
+        raise InputError(f"The name {str(typed)!a} is not UTF-8. Rename it.")
     file, frame = split_frame(path.name)
     if frame is not None and not per and not path.exists() and path.with_name(file).is_file():
         plain = True
@@ -100,7 +107,8 @@ def _part(
     if plain:
         return Scan(typed.as_posix() if several else path.name, path.parent, {"image": path.name})
     dataset = find_dataset(path, settings, labelled=False)
-    notes += dataset.notes if per == "patient" else [note for note in dataset.notes if "patient" not in note]
+    unused = ("class",) if per == "patient" else ("class", "patient")
+    notes += [note for note in dataset.notes if not any(word in note for word in unused)]
     home = typed if path.is_dir() else typed.parent
     prefix = f"{home.as_posix()}/" if several and home != Path() else ""
     table = dataset.table[[name for name in _KEPT if name in dataset.table]]
@@ -123,10 +131,14 @@ def _patients(
     images, patients, tops = (dataset.table[name] for name in ("image", "patient", "label"))
     known = {*KNOWN_CLASSES, *map(value_key, classes)}
     if path.is_dir() and not (settings.table or settings.patient_pattern or settings.patient == "scan"):
+        firsts = tops if (tops != "").all() else images.str.replace(r"(?s)/.*", "", regex=True)
         guessed = all(not who or f"/{who}/" in image for who, image in zip(patients, images, strict=True))
-        if guessed and known.isdisjoint(map(value_key, tops.unique())) and images.str.contains("/").all():
+        # Some files may tell their patient, as long as no folder then holds two.
+        partly = (patients == "").any() and patients[patients != ""].groupby(firsts).nunique().le(1).all()
+        in_folders = known.isdisjoint(map(value_key, tops.unique())) and images.str.contains("/").all()
+        if in_folders and (guessed or partly):
             notes.append("Each first folder was taken as one patient.")
-            return prefix + (tops if (tops != "").all() else images.str.replace(r"(?s)/.*", "", regex=True))
+            return prefix + firsts
     if (unknown := images[patients == ""]).size:
         raise InputError(
             f"The patient cannot be told for {len(unknown):,} of the scans, such as {unknown.iloc[0]!r}. "

@@ -99,4 +99,12 @@ def load_model(folder: Path, device: torch.device, factories: Collection[str] = 
     upstream = load_model(folder / EXTRACTOR, device, factories) if entry.upstream else None
     with intact(folder):
         weights = load_file(folder / WEIGHTS)
-    return method_of(entry).load(weights, Description.read(folder).facts, device, upstream)
+    try:
+        return method_of(entry).load(weights, Description.read(folder).facts, device, upstream)
+    except ModuleNotFoundError as error:
+        if not is_factory(entry.method):
+            raise
+        raise InputError(
+            f"Cannot import {error.name} for {entry.method}. A model's folder holds no code: put the "
+            "factory's files in the current folder, or install its package."
+        ) from None

@@ -67,6 +67,8 @@ def predict(
     spread over Ray, whose nodes must see the models and the scans at the same paths.
     """
     pictures = Path(explain).expanduser().absolute() if explain else None
+    if pictures and pictures.is_file():
+        raise InputError(f"--explain must name a folder, and {explain} is a file.")
     if out is not None:
         _require_replaceable(Path(out).expanduser())
     load = partial(load_model, method=method, fold=fold, calibrated=calibrated, factory=factory)

@@ -1,5 +1,6 @@
 """Hand-crafted methods, hybrids and users' own networks."""
 
+import importlib
 import sys
 
 import numpy as np
@@ -92,3 +93,8 @@ def test_a_factory_is_imported_only_when_it_is_named(phantom_folder, tiny, tmp_p
         cross_validate(phantom_folder, "tuned", init_from="out")
     assert "own_net" not in sys.modules
     assert len(load_model("out", factory="own_net:build").predict(phantom_folder)) == 36
+    del sys.modules["own_net"]
+    (tmp_path / "own_net.py").unlink()
+    importlib.invalidate_caches()
+    with pytest.raises(InputError, match="Cannot import own_net"):
+        load_model("out", factory="own_net:build")

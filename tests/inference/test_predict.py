@@ -72,6 +72,8 @@ def test_paths_arrays_and_tables_give_one_answer_in_the_order_given(model, other
         model.predict(tmp_path / "list.csv")[::-1],
     ):
         np.testing.assert_allclose(shares(same), shares(by_path), atol=1e-6)
+    with pytest.raises(InputError, match="a path or a numpy array"):
+        model.predict(Image.fromarray(arrays[0]))
     assert model.predict(arrays[0] / 255)["prediction"].tolist() == by_path["prediction"][:1].tolist()
 
 
@@ -109,6 +111,21 @@ def test_a_patients_answer_is_the_mean_of_their_scans(model, others, tmp_path, l
     np.testing.assert_allclose(shares(volumes), means, atol=1e-6)
 
 
+def test_folders_are_patients_though_only_some_names_tell_theirs(study, model, others, tmp_path):
+    def add(name):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(min(others.rglob("*.png")), tmp_path / name)
+
+    for name in "ann/CNV-11-1.png", "bob/DME-12-1.png", "bob/left.png":
+        add(name)
+    answers = model.predict(tmp_path, per="patient")
+    assert answers[["patient", "scans"]].to_numpy().tolist() == [["ann", 1], ["bob", 2]]
+    assert predict(study.folder, tmp_path, fold=0).notes == []  # none on classes, which it does not use
+    add("bob/DME-13-1.png")
+    with pytest.raises(InputError, match="patient cannot be told"):
+        model.predict(tmp_path, per="patient")
+
+
 def test_a_lone_folder_is_a_volume_under_its_own_name(model, others):
     assert model.predict(others / "FLUID" / "phantom0001", per="volume")["volume"].tolist() == ["phantom0001"]
 
@@ -142,6 +159,7 @@ def test_a_moved_folder_works_alone_and_names_no_patient(model, moved, others, s
     assert load_model(moved).predict(others).equals(model.predict(others))
     alone = shutil.move(moved / "fold_2", moved.parent / "alone")
     assert load_model(alone).predict(others).equals(load_model(study.folder, fold=2).predict(others))
+    assert str(load_model(alone)).startswith("hctnet (fold 2, calibrated")
     content = b"".join(path.read_bytes() for path in moved.parent.rglob("*") if path.is_file())
     assert not any(word.encode() in content for word in ("phantom00", "scan0", str(study.folder.parent)))
     with pytest.raises(InputError, match="lacks fold_2"):
@@ -192,6 +210,8 @@ def test_bad_requests_name_their_cause_and_lose_nothing(study, moved, others, hc
         ((study.folder, others, "--device", "tpu"), "no device"),
         ((study.folder, others, "--out", mine), "would be lost"),
         ((study.folder, others, "--explain", others / "maps"), "pass for scans"),
+        ((study.folder, others, "--explain", mine), "must name a folder"),
+        ((study.folder, "caf\udce9.png"), "not UTF-8"),
     ):
         status, printed = hctnet("predict", *arguments)
         assert status == 2 and message in printed
