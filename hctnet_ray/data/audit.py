@@ -18,7 +18,7 @@ from hctnet_ray.data.survey import survey_with_masks
 @dataclass(frozen=True)
 class Audit:
     dataset: Dataset
-    """The readable scans, with the columns `digest`, `height`, `width`, `format` and `group`."""
+    """The readable scans, with the columns `digest`, `signature`, `height`, `width`, `format` and `group`."""
     findings: tuple[Finding, ...]
     skipped: tuple[str, ...]
     """The images that cannot be read."""
@@ -60,7 +60,8 @@ def audit(
         notes += (
             f"Left out as unreadable: {counted(len(unreadable), 'scan')}{per_class and f' ({per_class})'}.",
         )
-    columns = dict.fromkeys([*dataset.table.columns, "digest", "height", "width", "format", "group"])
+    added = ("digest", "signature", "height", "width", "format", "group")
+    columns = dict.fromkeys([*dataset.table.columns, *added])
     audited = replace(dataset, table=table[list(columns)], notes=notes)
     return Audit(audited, tuple(filter(None, found)), tuple(unreadable["image"]))
 

@@ -18,8 +18,8 @@ class Dataset:
     scans), `patient` and `label`. It may have `eye`, `volume`, `site`, `age`, `sex`, `mask`, `retina_mask`
     and `subset` (the train or test folder that the scan came in).
 
-    The audit adds `digest` (of the scan's content), `height`, `width` and `group`: patients who must stay
-    in one partition, because they share a scan, have one group.
+    The audit adds `digest` (of the scan's content), `signature` (of its look), `height`, `width` and `group`:
+    patients who must stay in one partition, because they share a scan, have one group.
     """
 
     root: Path

@@ -15,7 +15,7 @@ from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 
 _KNOWN = ("image", "patient", "label", "eye", "volume", "site", "age", "sex", *MASKS, "subset")
-_RESERVED = ("group", "digest", "height", "width", "file", "frame", "header")
+_RESERVED = ("group", "digest", "signature", "height", "width", "file", "frame", "header")
 # Cells that pandas, R and Excel write where there is no value. Among ids, only Excel's errors are.
 _NO_LABEL = ("N/A", "n/a", "NaN", "nan", "null", "NULL", "?")
 _NO_VALUE = {"label": _NO_LABEL} | dict.fromkeys(("age", "sex", *MASKS), (*_NO_LABEL, "NA", "-"))

@@ -16,8 +16,9 @@ _LIMITS = """\
 - Every scan gets one of the classes above, also one that shows another disease or is no OCT scan.
   `hctnet predict` flags pictures unlike the training data, but cannot recognise an unknown disease.
 - Probabilities are calibrated for the validation patients' mix of classes, not for another prevalence.
-- `seen.safetensors` holds keyed hashes of the scans and patient ids that were learned from. It reveals no
-  id, but the key travels with it, so someone who guesses an id can confirm it."""
+- In a study's model folder, `seen.safetensors` holds keyed hashes of the scans and patient ids that were
+  learned from. It reveals no id, but the key travels with it, so someone who guesses an id can confirm it.
+  It also holds a perceptual hash of each scan, from which a coarse outline of the retina can be drawn."""
 
 
 def model_card(title: str, members: Sequence[Path], usage: str) -> str:
@@ -57,7 +58,7 @@ def model_card(title: str, members: Sequence[Path], usage: str) -> str:
         f"## Scores\n\n{scope}",
         _scores(tests or first.folds_before),
         f"## Limits\n\n{_LIMITS}",
-        f"Made with {versions}. `model.json` holds every setting.",
+        f"Made with {versions}. In a study's model folder, `model.json` holds every setting.",
     ]
     return "\n\n".join(sections) + "\n"
 

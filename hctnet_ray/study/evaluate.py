@@ -7,7 +7,6 @@ from datetime import date
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,22 +22,20 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.evaluation.summary import positive_class
-from hctnet_ray.files import fingerprint, read_json, replacing, write_json
+from hctnet_ray.files import fingerprint, replacing, write_json
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.member import Member
 from hctnet_ray.inference.model import TrainedModel, batches, load_model
 from hctnet_ray.inference.sources import Listing
-from hctnet_ray.reporting.report import write_report
-from hctnet_ray.reporting.results import EntryResults, Results
+from hctnet_ray.reporting.results import EntryResults
 from hctnet_ray.reporting.wording import listing, plural
 from hctnet_ray.runs.run import FINAL
 from hctnet_ray.runs.seen import require_unseen
 from hctnet_ray.study.display import Display
-from hctnet_ray.study.examples import explained_examples
+from hctnet_ray.study.evaluation import EVALUATION, Evaluation, Scored, predictions_path
+from hctnet_ray.study.examples import explained_examples, store_examples
 from hctnet_ray.study.folder import claimed, output_folder
 from hctnet_ray.study.results import Study
-
-MARK = "evaluation.json"
 
 
 def evaluate(
@@ -62,7 +59,7 @@ def evaluate(
     learned from are refused, and so are their patients unless `settings.independent_ids`.
     """
     settings, report, display = settings or DataSettings(), report or ReportSettings(), Display(quiet)
-    folder = output_folder(out, data, [MARK])
+    folder = output_folder(out, data, [EVALUATION])
     names = [
         name for name in (methods.split(",") if isinstance(methods, str) else methods or ()) if name.strip()
     ]
@@ -83,15 +80,17 @@ def evaluate(
     checked.require_usable()
     dataset, members = checked.dataset, [member for model in models.values() for member in model.members]
     require_unseen([member.folder for member in members], dataset.table, settings.independent_ids)
-    identity = {
-        "format": 1,
-        "data": fingerprint(dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated),
-        "runs": [member.description.provenance.run for member in members],
-    }
+    identity = fingerprint(dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated)
+    runs = [member.description.provenance.run for member in members]
 
     with claimed(folder):
-        _require_same(folder, identity)
-        write_json(folder / MARK, identity)
+        # An earlier evaluation may be repeated, or extended by more models.
+        if (earlier := Evaluation.find(folder)) and (
+            earlier.data != identity or set(earlier.runs) - set(runs)
+        ):
+            raise InputError(
+                f"{folder} holds an evaluation of other models or data, which is kept. Use another --out."
+            )
         notes = [*dataset.notes, *(finding.summary for finding in checked.findings)]
         warnings = list(_warnings(members, classes, dataset, settings.independent_ids))
         folds = sorted({m.description.provenance.fold for m in next(iter(models.values())).members})
@@ -104,23 +103,28 @@ def evaluate(
                     f"{label} finds {unfamiliar:,} of the {len(dataset):,} scans unlike its training data."
                 )
             entries += _entries(label, model, by_member, folds, dataset, merged, report.examples)
-        for entry in entries:
-            entry.test.attrs["synthetic"] = dataset.synthetic
-            with replacing(folder / "predictions" / f"{entry.label}.parquet") as temporary:
-                entry.test.to_parquet(temporary)
-        if checked.skipped:
-            write_csv(pd.DataFrame({"image": checked.skipped}), folder / "skipped.csv")
-        results = Results(
-            classes,
-            entries,
-            report,
+        evaluation = Evaluation(
+            data=identity,
+            runs=runs,
+            classes=classes,
+            entries={e.label: Scored(method=e.method, description=e.description) for e in entries},
+            report=report,
             synthetic=dataset.synthetic,
             calibrated=calibrated,
             warnings=warnings,
             notes=list(dict.fromkeys(notes)),
             provenance={"Date": date.today().isoformat(), "hctnet-ray": version("hctnet-ray")},
         )
-        summary = write_report(results, folder)
+        write_json(folder / EVALUATION, evaluation.model_dump())
+        for entry in entries:
+            entry.test.attrs["synthetic"] = dataset.synthetic
+            with replacing(predictions_path(folder, entry.label)) as temporary:
+                entry.test.to_parquet(temporary)
+            if entry.examples:
+                store_examples(folder, entry.label, entry.examples, classes)
+        if checked.skipped:
+            write_csv(pd.DataFrame({"image": checked.skipped}), folder / "skipped.csv")
+        summary = evaluation.write_report(folder, report)
     display.results(summary, folder)
     return Study(folder, summary)
 
@@ -151,15 +155,6 @@ def _matched(dataset: Dataset, own: Sequence[str], label_map: Mapping[str, str])
     notes = [f"Classes were mapped: {renamed}. Merged classes' probabilities were added."] * bool(renamed)
     table = dataset.table.assign(label=dataset.table["label"].map(labels))
     return replace(dataset, table=table, notes=(*dataset.notes, *notes)), merged
-
-
-def _require_same(folder: Path, identity: Mapping[str, Any]) -> None:
-    """An earlier evaluation may be repeated, or extended by more models."""
-    earlier = read_json(folder / MARK) if (folder / MARK).exists() else identity
-    if earlier["data"] != identity["data"] or not set(earlier["runs"]) <= set(identity["runs"]):
-        raise InputError(
-            f"{folder} holds an evaluation of other models or data, which is kept. Use another --out."
-        )
 
 
 def _warnings(

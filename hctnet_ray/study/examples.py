@@ -61,6 +61,12 @@ def write_examples(
 
     is_network = method_spec(str(entry.method)).is_network
     examples = explained_examples(root, entry.test, classes, model_of if is_network else None, classes)
+    store_examples(folder, entry.label, examples, classes, key)
+
+
+def store_examples(
+    folder: Path, label: str, examples: Sequence[Example], classes: Sequence[str], key: str = ""
+) -> None:
     arrays = {
         "key": np.array(key),
         "classes": np.array(classes, str),
@@ -71,7 +77,7 @@ def write_examples(
         arrays[f"scan_{index}"] = example.scan
         if example.evidence is not None:
             arrays[f"evidence_{index}"] = (255 * example.evidence).round().astype(np.uint8)
-    with replacing(path) as temporary:
+    with replacing(_path(folder, label)) as temporary:
         np.savez(temporary, allow_pickle=False, **arrays)
 
 

@@ -112,7 +112,7 @@ class Manifest(BaseModel):
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{study} holds no study. Give the folder that was --out of `hctnet cv` or `hctnet tune`. "
-                "To rebuild the report of `compare` or `evaluate`, run that command again."
+                "To rebuild the report of `compare`, run that command again."
             ) from None
         except (ValidationError, ValueError, KeyError, TypeError):
             raise InputError(

@@ -15,6 +15,7 @@ from hctnet_ray.files import read_json, replacing
 from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results, Timing
 from hctnet_ray.runs.folder import RunFolder
+from hctnet_ray.study.evaluation import Evaluation, predictions_path
 from hctnet_ray.study.examples import read_examples, remove_examples
 from hctnet_ray.study.folder import claimed, stored_settings
 from hctnet_ray.study.manifest import EntryRecord, Manifest, RunRecord
@@ -36,7 +37,7 @@ class Study:
 
     def predictions(self, label: str) -> pd.DataFrame:
         """An entry's test rows."""
-        return pd.read_parquet(self.folder / "predictions" / f"{label}.parquet")
+        return pd.read_parquet(predictions_path(self.folder, label))
 
 
 def report(
@@ -47,14 +48,19 @@ def report(
     positive: str | None = None,
     examples: bool | None = None,
 ) -> Summary:
-    """Rebuild a study's statistics and report from its stored predictions.
+    """Rebuild the statistics and the report of a study or an evaluation from its stored predictions.
 
     The arguments replace the study's `report` settings, for this report only.
     """
     folder = Path(study).expanduser().resolve()
-    manifest = Manifest.read(folder)
     given = {"metric": metric, "reference": reference, "positive": positive, "examples": examples}
-    values = stored_settings(folder).report.model_dump() | {k: v for k, v in given.items() if v is not None}
+    changes = {name: value for name, value in given.items() if value is not None}
+    if evaluation := Evaluation.find(folder):
+        with claimed(folder):
+            settings = build(ReportSettings, evaluation.report.model_dump() | changes)
+            return evaluation.write_report(folder, settings)
+    manifest = Manifest.read(folder)
+    values = stored_settings(folder).report.model_dump() | changes
     with claimed(folder):
         entries = Gatherer(folder, manifest).entries()
         if all(entry.test.empty for entry in entries):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from hctnet_ray import InputError, evaluate, load_model
+from hctnet_ray import InputError, evaluate, load_model, report
 from hctnet_ray.config.data import DataSettings
 
 
@@ -31,19 +31,29 @@ def test_folds_and_the_ensemble_are_scored_on_mapped_classes(study, others, hctn
         assert summary["methods"][label]["oa"]["mean"] > 0.7
     page = (out / "report.html").read_text()
     assert "External validation" in page and "where the evidence" in page and "phantom0" not in page
+    shutil.rmtree(data)
+    (out / "report.html").unlink()
+    assert hctnet("report", out)[0] == 0
+    assert (out / "report.html").read_text() == page
+    assert report(out, metric="os", examples=False).verdict.metric == "os"
+    assert not list((out / "examples").iterdir())
     status, printed = hctnet("evaluate", study.folder, others, "--out", out, "--independent-ids")
     assert status == 2 and "which is kept" in printed
 
 
-@pytest.mark.parametrize("role", ["train", "validation"])
+@pytest.mark.parametrize(
+    ("role", "name", "size"),
+    [("train", "x.bmp", (160, 96)), ("validation", "x.bmp", (160, 96)), ("train", "x.jpg", (224, 224))],
+)
 def test_a_scan_that_a_model_learned_from_is_refused_under_any_name(
-    study, moved, scans, others, tmp_path, role
+    study, moved, scans, others, tmp_path, role, name, size
 ):
     splits = pd.read_csv(study.folder / "splits.csv")
     data = shutil.copytree(others, tmp_path / "data")
     (data / "NORMAL" / "stranger").mkdir()
-    Image.open(scans / splits["image"][splits["fold_0"] == role].iloc[0]).save(data / "NORMAL/stranger/x.bmp")
-    with pytest.raises(InputError, match=r"learned from 1 of these 25 scans.*stranger/x\.bmp"):
+    known = Image.open(scans / splits["image"][splits["fold_0"] == role].iloc[0])
+    known.resize(size).save(data / "NORMAL" / "stranger" / name)
+    with pytest.raises(InputError, match=f"learned from 1 of these 25 scans.*stranger/{name}"):
         evaluate(moved / "fold_0", data, tmp_path / "out", settings=DataSettings(independent_ids=True))
     assert not (tmp_path / "out").exists()
 
@@ -58,6 +68,12 @@ def test_known_patients_are_refused_however_their_ids_are_typed(study, others, t
     pd.DataFrame(table).to_csv(tmp_path / "scans.csv")
     with pytest.raises(InputError, match=r"12 of these patients.*--independent-ids"):
         evaluate(study.folder, tmp_path / "scans.csv", tmp_path / "out")
+
+
+def test_a_model_that_cannot_tell_what_it_has_seen_is_refused(moved, others, tmp_path):
+    (moved / "fold_1" / "seen.safetensors").write_bytes(b"torn")
+    with pytest.raises(InputError, match="fold_1 is damaged"):
+        evaluate(moved, others, tmp_path / "out")
 
 
 def test_an_evaluation_never_overwrites_a_study(study, others):
