@@ -1,71 +1,82 @@
-"""Scores changes to a preset on validation patients, with a fifth of all patients locked away.
+"""Scores variants of a recipe on validation patients, with a fifth of all patients locked away.
 
-    python benchmarks/recipe.py DATA --preset small --folds 0,1 -- "" "train.flip=false train.lr=1e-3"
+    python benchmarks/recipe.py DATA --out DIR [NAME...]
+    hctnet compare DIR/*.parquet --reference small --out DIR/report
 
-Each argument after `--` is one variant, written as `--set` takes it; `method=NAME` names another method.
 The other patients make four folds, so a fold trains on as many scans as one of a five-fold study does. The
-locked patients are never scored. Prints a JSON line for each variant and fold. One core, no Ray.
+locked patients are never scored. Each variant takes one core and no Ray, and prints a line of JSON.
 """
 
 import argparse
 import json
-import tempfile
 import time
 from pathlib import Path
 
-from hctnet_ray.config.study_file import parse_assignment
+import pandas as pd
+
+from hctnet_ray.config.presets import SMALL
+from hctnet_ray.config.train import AUGMENTATION
 from hctnet_ray.distributed.capacity import Share
 from hctnet_ray.distributed.worker import claim_device
-from hctnet_ray.evaluation.metrics import confusion, overall
-from hctnet_ray.methods.interface import log_loss
 from hctnet_ray.runs.execute import Fit
+from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.options import settings_from
 from hctnet_ray.study.plan import plan_runs
 from hctnet_ray.study.preparation import prepare
 
+SIZES = {key: value for key, value in SMALL.shared.items() if key.startswith(("input.", "model."))}
+PAPERS_MODEL = {"input.crop": "none", "model.norm": "none", "model.widen": 1, "model.conv_pool": "none"}
+VARIANTS = {
+    "small": {},
+    "paper-recipe": {"preset": "paper", "settings": SIZES | PAPERS_MODEL},
+    "no-crop": {"settings": {"input.crop": "none"}},
+    "no-norm": {"settings": {"model.norm": "none"}},
+    "no-one-cycle": {
+        "settings": {"train.optimizer": "adam", "train.weight_decay": 1e-4}
+        | {"train.schedule": "step", "train.lr": 3e-4}
+    },
+    "no-augmentation": {"settings": {f"train.{name}": 0 for name in AUGMENTATION}},
+    "no-widening-or-pool": {"settings": {"model.widen": 1, "model.conv_pool": "none"}},
+    "no-smoothing": {"settings": {"train.label_smoothing": 0}},
+    "no-balance": {"settings": {"train.class_balance": 0}},
+    "no-flip-test": {"settings": {"train.flip_test": False}},
+    "default": {"preset": "default"},
+    "resnet18": {"methods": "timm:resnet18.a1_in1k"},
+    "convnext": {"methods": "timm:convnext_tiny.fb_in22k", "epochs": 5},
+    "dinov2": {"methods": "timm:vit_small_patch14_dinov2.lvd142m", "epochs": 5},
+}
 
-def trial(data: str, preset: str, variant: str, fold: int) -> dict:
-    changes = dict(map(parse_assignment, variant.split()))
-    method = changes.pop("method", "hctnet")
-    settings = settings_from(
-        preset=preset, methods=method, folds=4, settings=changes | {"split.holdout": 0.2}
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        preparation = prepare(data, Path(folder), settings, Display(quiet=True))
-        run = plan_runs(preparation, settings.entries)[fold]
-        preparation.build(run.entry)
-    began = time.process_time()
+
+def trial(data: str, out: Path, name: str, fold: int) -> pd.DataFrame:
+    options = {"preset": "small", "folds": 4, "settings": {}} | VARIANTS[name]
+    settings = settings_from(**options | {"settings": options["settings"] | {"split.holdout": 0.2}})
+    preparation = prepare(data, out, settings, Display(quiet=True))
+    run = plan_runs(preparation, settings.entries)[fold]
+    preparation.build(run.entry)
+    began, curve = time.process_time(), []
     fit = Fit.begin(run, claim_device(Share(cpus=1, gpus=0)))
     while not fit.learner.finished:
-        fit.advance()
-    seconds = time.process_time() - began
+        accuracy = fit.advance()["validation_oa"]
+        curve.append((round(time.process_time() - began), round(accuracy, 3)))
     probabilities = fit.learner.model().predict(fit.fold.inputs, run.validation)
-    labels, answers = run.labels(run.validation), probabilities.argmax(1)
-    return {
-        "variant": variant,
-        "fold": fold,
-        **{
-            name: round(float(v), 4)
-            for name, v in overall(confusion(labels, answers, len(run.classes))).items()
-        },
-        "loss": round(log_loss(probabilities, labels), 4),
-        "cpu_s": round(seconds),
-        "oa_by_epoch": [round(row["validation_oa"], 3) for row in fit.curves],
-        "wrong": (run.validation[answers != labels]).tolist(),
-    }
+    scores = validation_scores(fit.fold, probabilities)
+    print(json.dumps({"variant": name, "fold": fold, **scores, "cpu_s_and_oa": curve}), flush=True)
+    return run.predictions(run.validation, probabilities).assign(fold=fold)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data")
-    parser.add_argument("variants", nargs="+")
-    parser.add_argument("--preset", default="small")
-    parser.add_argument("--folds", default="0,1,2,3")
-    arguments = parser.parse_args()
-    for variant in arguments.variants:
-        for fold in map(int, arguments.folds.split(",")):
-            print(json.dumps(trial(arguments.data, arguments.preset, variant, fold)), flush=True)
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(VARIANTS)}; all by default")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--folds", default="1", help="of 0,1,2,3. The recipe was chosen mostly on fold 0")
+    arguments = parser.parse_intermixed_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or VARIANTS:
+        folds = map(int, arguments.folds.split(","))
+        tables = [trial(arguments.data, arguments.out, name, fold) for fold in folds]
+        pd.concat(tables).to_parquet(arguments.out / f"{name}.parquet")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ def show_summary(summary: Summary, console: Console) -> None:
             console.print(_by_class(scores), "")
         table = _by_fold(scores)
         for noisy in summary.noise.get(label, ()):
-            means = (_mean(noisy.scores, noisy.scores.metrics[name]) for name in METRICS)
+            means = [_mean(noisy.scores, noisy.scores.metrics[name]) for name in METRICS]
             table.add_row(f"mean at {noisy.psnr:g} dB", *means)
         console.print(table)
     if len(summary.methods) > 1:
