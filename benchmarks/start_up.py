@@ -23,14 +23,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, connected(None, Path(folder), Path(folder) / "ray.log"):
         import ray.train
         from ray import tune
-        from ray.train.torch import TorchTrainer
 
-        from hctnet_ray.distributed.folds import NoProcessGroup
+        from hctnet_ray.distributed.folds import FoldTrainer, NoProcessGroup
 
         began = time.perf_counter()
         for index in range(COUNT):
             where = ray.train.RunConfig(name=str(index), storage_path=folder)
-            TorchTrainer(nothing, train_loop_config={}, torch_config=NoProcessGroup(), run_config=where).fit()
+            FoldTrainer(nothing, train_loop_config={}, torch_config=NoProcessGroup(), run_config=where).fit()
         train_s = (time.perf_counter() - began) / COUNT
 
         trials = tune.TuneConfig(num_samples=4 * COUNT, max_concurrent_trials=1, reuse_actors=True)

@@ -31,6 +31,15 @@ class NoProcessGroup(TorchConfig):
         return Backend
 
 
+class FoldTrainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Train's cleaner needs the dashboard. Without one it only delays each run's end by 12 s."""
+        callbacks = super()._create_default_callbacks()
+        if ray._private.worker.global_worker.node.webui_url:
+            return callbacks
+        return [item for item in callbacks if type(item).__name__ != "PlacementGroupCleanerCallback"]
+
+
 def _train(config: dict[str, Any]) -> None:
     from hctnet_ray.runs.execute import attempt
 
@@ -52,7 +61,7 @@ def _fit(run: Run, share: Share, storage: Path) -> None:
     """Train's own state is thrown away: the run's folder holds all that a resume needs."""
     run.folder.error.unlink(missing_ok=True)
     resources: dict[str, float] = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
-    trainer = TorchTrainer(
+    trainer = FoldTrainer(
         _train,
         train_loop_config={"run": ray.put(run), "share": share, "lease": storage / "lease"},
         torch_config=NoProcessGroup(),
