@@ -34,7 +34,7 @@ class NoProcessGroup(TorchConfig):
 class FoldTrainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
         """Train's cleaner needs the dashboard. Without one it only delays each run's end by 12 s."""
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees Train V1
         if ray._private.worker.global_worker.node.webui_url:
             return callbacks
         return [item for item in callbacks if type(item).__name__ != "PlacementGroupCleanerCallback"]
