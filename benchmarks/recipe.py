@@ -17,11 +17,12 @@ import pandas as pd
 from hctnet_ray.config.presets import SMALL
 from hctnet_ray.config.train import AUGMENTATION
 from hctnet_ray.distributed.capacity import Share
-from hctnet_ray.distributed.worker import claim_device
+from hctnet_ray.distributed.device import claim_device
 from hctnet_ray.runs.execute import Fit
 from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.options import settings_from
+from hctnet_ray.study.output import Output
 from hctnet_ray.study.plan import plan_runs
 from hctnet_ray.study.preparation import prepare
 
@@ -51,7 +52,7 @@ VARIANTS = {
 def trial(data: str, out: Path, name: str, fold: int) -> pd.DataFrame:
     options = {"preset": "small", "folds": 4, "settings": {}} | VARIANTS[name]
     settings = settings_from(**options | {"settings": options["settings"] | {"split.holdout": 0.2}})
-    preparation = prepare(data, out, settings, Display(quiet=True))
+    preparation = prepare(data, Output.at(out), settings, Display(quiet=True))
     run = plan_runs(preparation, settings.entries)[fold]
     preparation.build(run.entry)
     began, curve = time.process_time(), []

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from hctnet_ray.study.compare import compare
     from hctnet_ray.study.cv import cross_validate
     from hctnet_ray.study.demo import demo
+    from hctnet_ray.study.doctor import doctor
     from hctnet_ray.study.evaluate import evaluate
     from hctnet_ray.study.features import extract_features
     from hctnet_ray.study.inspect import inspect
@@ -27,6 +28,7 @@ _HOMES = {
     "compare": "study.compare",
     "cross_validate": "study.cv",
     "demo": "study.demo",
+    "doctor": "study.doctor",
     "evaluate": "study.evaluate",
     "export": "inference.export",
     "extract_features": "study.features",
@@ -45,6 +47,7 @@ __all__ = [
     "compare",
     "cross_validate",
     "demo",
+    "doctor",
     "evaluate",
     "export",
     "extract_features",

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import os
+import re
 import uuid
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,9 +21,17 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield temporary
+        with temporary.open("rb") as file:  # or a machine that loses power may keep the name alone
+            os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def local_path(place: str | Path, flag: str = "--out") -> Path:
+    if re.match(r"\w+://|s3:/", str(place)):
+        raise InputError(f"{flag} of this command must be a path on this machine, not an address.")
+    return Path(place).expanduser()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -41,6 +52,29 @@ def require_format(path: Path, found: object, known: int) -> None:
         raise InputError(f"{path} has format {found}, and this version reads {known}. Upgrade hctnet-ray.")
 
 
+def checksum(path: Path) -> int:
+    total = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            total = zlib.crc32(block, total)
+    return total
+
+
 def fingerprint(*parts: Any) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for the processes started in the block, and leave the caller's as they were."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,14 +1,18 @@
+import logging
 import os
+import traceback
+import uuid
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HCTNET_CACHE", str(tmp_path_factory.mktemp("cache")))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setenv("HCTNET_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
 
 
@@ -41,12 +45,13 @@ def planned():
     """Plans a study's runs and builds their inputs."""
     from hctnet_ray.study.display import Display
     from hctnet_ray.study.options import settings_from
+    from hctnet_ray.study.output import Output
     from hctnet_ray.study.plan import plan_runs
     from hctnet_ray.study.preparation import prepare
 
     def plan(data, out, **options):
         settings = settings_from(**options)
-        preparation = prepare(data, out, settings, Display(quiet=True))
+        preparation = prepare(data, Output.at(out), settings, Display(quiet=True))
         runs = plan_runs(preparation, settings.entries)
         for run in runs:
             preparation.build(run.entry)
@@ -60,33 +65,34 @@ def without_ray():
     """A context in which studies train in this process. It gives the list of the runs that were trained."""
     import torch
 
-    from hctnet_ray.runs.execute import attempt
+    from hctnet_ray.distributed.workers import Workers
+    from hctnet_ray.runs.execute import execute
     from hctnet_ray.tuning.trial import trial_steps
 
     @contextmanager
     def context():
         trained = []
 
-        def train_runs(runs, placement, watch):
-            failures = {}
-            for run in runs:
-                trained.append(run)
-                watch([run])
-                attempt(run, torch.device("cpu"))
-                if not run.folder.finished:
-                    failures[run.fingerprint] = run.folder.read_error()
-            return failures
+        class ThisProcess(Workers):
+            def train(self, runs, placement, watch):
+                failures = {}
+                for run in runs:
+                    trained.append(run)
+                    watch([run])
+                    try:
+                        execute(run, torch.device("cpu"))
+                    except Exception:
+                        failures[run.fingerprint] = run.folder.keep_error(traceback.format_exc())
+                return failures
 
-        def run_search(search, folds, metric, placement):
-            while assignment := search.assign():
-                for step in trial_steps(assignment, folds, metric, torch.device("cpu")):
-                    search.advance(assignment.number, step)
+            def search(self, search, folds, metric, placement):
+                while assignment := search.assign():
+                    for step in trial_steps(assignment, folds, metric, torch.device("cpu")):
+                        search.advance(assignment.number, step)
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("hctnet_ray.distributed.trials.run_search", run_search)
-            patch.setattr("hctnet_ray.study.conduct.ray_for", lambda preparation: nullcontext())
-            patch.setattr("hctnet_ray.distributed.folds.train_runs", train_runs)
-            patch.setattr("hctnet_ray.runs.rescore.TIMED_SECONDS", 0)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            monkeypatch.setattr("hctnet_ray.study.conduct.workers_for", lambda _: nullcontext(ThisProcess()))
+            monkeypatch.setattr("hctnet_ray.runs.rescore.TIMED_SECONDS", 0)
             yield trained
 
     return context
@@ -112,3 +118,33 @@ def hctnet(capsys, monkeypatch):
         return stop.value.code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    """moto's S3 server on loopback. Gives the variables that lead to it, and has a bucket `studies`."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+    }
+    with patch.dict(os.environ, variables):
+        boto3.client("s3").create_bucket(Bucket="studies")
+    yield variables
+    server.stop()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """A new address in the bucket."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("hctnet_ray.storage.lease.BEAT_S", 0.2)
+    return f"s3://studies/{uuid.uuid4().hex[:8]}/my study"

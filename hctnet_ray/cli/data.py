@@ -1,10 +1,9 @@
 """The commands that look at data without training."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 import hctnet_ray
 from hctnet_ray.cli import options as o
@@ -54,22 +53,3 @@ def features(
     display.say(f"Described {len(table):,} of the scans in {out}")
     for note in table.attrs["notes"]:
         display.note(note)
-
-
-def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete it all; it is made again as needed.")] = False,
-    folder: Annotated[
-        Path | None, Argument(help="The `resources.cache` of your studies, if you set one.")
-    ] = None,
-) -> None:
-    """List or clear the cache of decoded scans, audits and descriptors."""
-    from hctnet_ray.data.cache import cache_folder, clear_cache, list_cache
-
-    folder = cache_folder(folder)
-    entries = clear_cache(folder) if clear else list_cache(folder)
-    for entry in entries:
-        print(
-            f"{entry.bytes / 1e6:10,.1f} MB  {entry.written:%Y-%m-%d %H:%M}  {entry.kind}/{entry.path.name}"
-        )
-    total = sum(entry.bytes for entry in entries)
-    print(f"{total / 1e6:10,.1f} MB  {'deleted from' if clear else 'in'} {folder}")

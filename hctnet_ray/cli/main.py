@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from typer import Typer
 
-from hctnet_ray.cli import data, models, studies
+from hctnet_ray.cli import data, machine, models, studies
 from hctnet_ray.errors import InputError, StudyError
 
 app = Typer(
@@ -29,7 +29,8 @@ for command in (
     models.evaluate,
     models.export,
     data.features,
-    data.cache,
+    machine.cache,
+    machine.doctor,
 ):
     app.command()(command)
 

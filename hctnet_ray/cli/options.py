@@ -12,8 +12,10 @@ if TYPE_CHECKING:
 Data = Annotated[
     str, Argument(help="A folder of scans, or a table with the columns image, label and patient.")
 ]
-StudyFolder = Annotated[str, Argument(metavar="DIR", help="A study's folder.")]
-Out = Annotated[str, Option(metavar="DIR", help="The study's folder. The same command again resumes it.")]
+StudyFolder = Annotated[str, Argument(metavar="DIR", help="A study's folder or s3:// address.")]
+Out = Annotated[
+    str, Option(metavar="DIR", help="The study's folder or s3:// address. The same command again resumes it.")
+]
 Preset = Annotated[str | None, Option(metavar="paper|default|small", help="The model and recipe.")]
 Config = Annotated[str | None, Option(metavar="FILE.yaml", help="A study file. Flags win over it.")]
 Methods = Annotated[
@@ -23,7 +25,9 @@ Folds = Annotated[int | None, Option(metavar="K", help="Number of folds; 5 unles
 Epochs = Annotated[int | None, Option(metavar="N", help="Most epochs to train.")]
 Seed = Annotated[int | None, Option(metavar="N", help="Seeds the splits and the trainings.")]
 Repeats = Annotated[int | None, Option(metavar="N", help="Trainings of each fold, with different seeds.")]
-GpusPerRun = Annotated[float | None, Option(metavar="X", help="Share of a GPU for each run; 0 for the CPU.")]
+GpusPerRun = Annotated[
+    float | None, Option(metavar="X", help="GPUs for each run: a share, several, or 0 for the CPU.")
+]
 Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster to join.")]
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting, such as train.lr=1e-3.")

@@ -1,6 +1,5 @@
 """The commands that run studies and report on them."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
@@ -77,11 +76,12 @@ def report(
 ) -> None:
     """Rebuild the statistics and the report from a study's stored predictions."""
     from hctnet_ray.study.display import Display
+    from hctnet_ray.study.output import Output
 
     summary = hctnet_ray.report(
         study, metric=metric, reference=reference, positive=positive, examples=examples
     )
-    Display().results(summary, Path(study))
+    Display().results(summary, Output.at(study))
 
 
 def compare(
@@ -93,6 +93,7 @@ def compare(
 ) -> None:
     """Write the statistics and the report for prediction tables from any tool."""
     from hctnet_ray.study.display import Display
+    from hctnet_ray.study.output import Output
 
     summary = hctnet_ray.compare(files, out, metric=metric or "oa", reference=reference, positive=positive)
-    Display().results(summary, Path(out))
+    Display().results(summary, Output.at(out))

@@ -1,5 +1,6 @@
 """All the settings of a study."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,10 +24,14 @@ class NoiseSettings(Section):
 class ResourceSettings(Section):
     address: str | None = None
     """The Ray cluster to join. Without it, or `RAY_ADDRESS`, a private Ray starts on this machine."""
-    gpus_per_run: float | None = Field(None, ge=0, le=1)
-    """Share of a GPU for each run; 0 trains on the CPU. By default, runs share a GPU when they fit."""
+    gpus_per_run: float | None = Field(None, ge=0, le=1024)
+    """GPUs for each run: a share of one, several, or 0 for the CPU. By default, runs that fit share one."""
     cpus_per_run: int | None = Field(None, ge=1)
-    """Cores for each run. By default the cores are shared out among the runs."""
+    """Cores for each of a run's workers. By default the cores are shared out among the runs."""
+    workers_per_run: int | None = Field(None, ge=1, le=1024)
+    """Workers that share each batch of a network's run. By default one, or one for each of its GPUs."""
+    wait_minutes: float = Field(30, gt=0)
+    """How long to wait while the cluster has no room for anything of the study."""
     decode_on_gpu: bool = False
     """Have DALI decode on the GPU."""
     cache: Path | None = None
@@ -35,9 +40,19 @@ class ResourceSettings(Section):
     @field_validator("gpus_per_run")
     @classmethod
     def _countable(cls, share: float | None) -> float | None:
-        if share and share < 0.01:
-            raise ValueError("give 0, or a share from 0.01 to 1")
+        if share and (share < 0.01 or (share > 1 and share % 1)):
+            raise ValueError("give 0, a share from 0.01 to 1, or a whole number")
         return share
+
+    @model_validator(mode="after")
+    def _a_gpu_for_each_worker(self) -> Self:
+        if self.gpus_per_run and self.workers != math.ceil(self.gpus_per_run):
+            raise ValueError("each of several workers takes one whole GPU: leave out workers_per_run")
+        return self
+
+    @property
+    def workers(self) -> int:
+        return self.workers_per_run or max(1, int(self.gpus_per_run or 0))
 
 
 class StudySettings(Section):

@@ -1,7 +1,8 @@
-"""The private folder that holds what can be made again: stores, audits and feature tables."""
+"""The private folder that holds what can be made again: stores, audits, feature tables and copies."""
 
 import os
 import re
+import shutil
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,10 +13,10 @@ from filelock import FileLock, Timeout
 
 from hctnet_ray.errors import InputError
 
-# The user may name a folder that holds other things, so only files named by a fingerprint, in these
+# The user may name a folder that holds other things, so only things named by a fingerprint, in these
 # folders, are ever listed or cleared.
-KINDS = ("stores", "audits", "features")
-_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?[0-9a-f]{20}(-[a-z0-9]+)?\.(npy|partial|json|parquet|png)")
+KINDS = ("stores", "audits", "features", "copies", "mirrors")
+_OURS = re.compile(r"(\.[0-9a-f]{8}\.)?[0-9a-f]{20}(-[a-z0-9]+)?(\.(npy|partial|json|parquet|png))?")
 
 
 @dataclass(frozen=True)
@@ -38,26 +39,25 @@ def cache_section(cache: Path, kind: str) -> Path:
 
 
 def list_cache(cache: Path) -> list[CacheEntry]:
-    """The cache's files, largest first."""
+    """The cache's entries, largest first."""
     entries = []
     for kind in KINDS:
         for path in (cache / kind).glob("*"):
             if _OURS.fullmatch(path.name):
-                status = path.stat()
-                entries.append(
-                    CacheEntry(kind, path, status.st_size, datetime.fromtimestamp(status.st_mtime))
-                )
+                files = [file.stat() for file in (path, *path.rglob("*")) if file.is_file()]
+                written = datetime.fromtimestamp(path.stat().st_mtime)
+                entries.append(CacheEntry(kind, path, sum(file.st_size for file in files), written))
     return sorted(entries, key=lambda entry: -entry.bytes)
 
 
 def clear_cache(cache: Path) -> list[CacheEntry]:
-    """Delete the cache's files, but for a store that is being built, and return them."""
+    """Delete the cache's entries, but for those being written, and return them."""
     cleared = []
     for entry in list_cache(cache):
         lock = entry.path.with_suffix(".lock")
         try:
-            with FileLock(lock, timeout=0) if entry.kind == "stores" else nullcontext():
-                entry.path.unlink(missing_ok=True)
+            with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
+                shutil.rmtree(entry.path) if entry.path.is_dir() else entry.path.unlink(missing_ok=True)
         except Timeout:
             continue
         cleared.append(entry)

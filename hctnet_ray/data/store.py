@@ -3,10 +3,8 @@
 import math
 import os
 import shutil
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -22,7 +20,7 @@ from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
 from hctnet_ray.data.scans import digest, read_scan, split_frame
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import fingerprint, read_json, write_json
+from hctnet_ray.files import checksum, fingerprint, read_json, write_json
 
 FORMAT = 1
 _BATCH_PIXELS = 2**23  # decoded at once, for each core
@@ -45,7 +43,7 @@ class Store:
     def is_intact(self) -> bool:
         """Whether the file at `path` is, to the last byte, the one that was built."""
         try:
-            return _checksum(self.path) == self.checksum
+            return checksum(self.path) == self.checksum
         except OSError:
             return False
 
@@ -138,7 +136,7 @@ def _write(
                 report(1)
             file.flush()
             os.fsync(file.fileno())
-        store = Store(path, path.stem, _checksum(unfinished), tuple(uncropped))
+        store = Store(path, path.stem, checksum(unfinished), tuple(uncropped))
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
@@ -184,14 +182,6 @@ def _decoded(dataset: Dataset, size: tuple[int, int] | None, gpu: bool) -> Itera
             for row, (scan, resized) in zip(chosen, decoded or (), strict=False):
                 row.scan, row.resized = scan, resized
         yield from (part[i : i + lot] for i in range(0, len(part), lot))
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        for block in iter(partial(file.read, 2**20), b""):
-            checksum = zlib.crc32(block, checksum)
-    return checksum
 
 
 def _cannot_write(path: Path, shape: tuple[int, ...], cause: str) -> InputError:

@@ -2,13 +2,13 @@
 
 import math
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hctnet_ray.config.study import ResourceSettings
 from hctnet_ray.data.cores import cores
 from hctnet_ray.errors import InputError
+from hctnet_ray.reporting.wording import plural
 
 GIB = 2**30
 RUN_OVERHEAD = 1.5 * GIB  # Ray Train's processes and torch itself
@@ -18,28 +18,61 @@ THREADS_PER_GPU_RUN = 4
 
 
 @dataclass(frozen=True)
+class Share:
+    """What one run gets: so many workers, each with these cores and this share of a GPU."""
+
+    cpus: int
+    gpus: float
+    workers: int = 1
+
+    def __str__(self) -> str:
+        each = f"{self.gpus:g} GPU and " * bool(self.gpus) + plural(self.cpus, "core")
+        return each if self.workers == 1 else f"{self.workers} workers of {each}"
+
+
+@dataclass(frozen=True)
 class Node:
     cpus: int
     gpus: int
     memory: float
 
-
-@dataclass(frozen=True)
-class Share:
-    """What one run gets."""
-
-    cpus: int
-    gpus: float
+    def room_for(self, share: Share) -> int:
+        """How many such workers its cores and GPUs take."""
+        return min(self.cpus // share.cpus, self.gpus * int(1 / share.gpus) if share.gpus else self.cpus)
 
 
 @dataclass(frozen=True)
 class Placement:
     share: Share
     at_once: int
+    crowd: int = 0
+    """How many may take turns on the cores, so that none is idle while the last runs finish."""
+    beyond: int = 0
+    """How many more are asked of an autoscaler."""
 
     @property
     def per_gpu(self) -> int:
         return int(1 / self.share.gpus) if self.share.gpus else 0
+
+    @property
+    def asked(self) -> int:
+        return self.at_once + self.beyond
+
+    def loads(self, runs: int) -> list[float]:
+        """The part of its share that each of so many runs takes, in order."""
+        last = self.at_once + runs % self.at_once
+        if last > min(runs, self.crowd):
+            return [1] * runs
+        return [1] * (runs - last) + [math.floor(100 * self.at_once / last) / 100] * last
+
+    def makespan(self, durations: Sequence[float]) -> float:
+        """When the last ends, if each starts in turn as soon as there is room."""
+        if durations and self.loads(len(durations))[-1] < 1:
+            return max(*durations, sum(durations) / self.at_once)
+        ends = [0.0] * self.at_once
+        for duration in durations:
+            ends[ends.index(min(ends))] += duration
+        return max(ends)
 
 
 def local_gpus() -> int:
@@ -49,43 +82,41 @@ def local_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def find_nodes() -> list[Node]:
-    """Of the cluster if Ray is up, or else this machine."""
-    if (ray := sys.modules.get("ray")) and ray.is_initialized():
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return [Node(int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 0)) for has in alive]
-    return [Node(cores(), local_gpus(), 0.7 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))]
+def this_machine() -> Node:
+    return Node(cores(), local_gpus(), 0.7 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
 
 
 def place(
     nodes: Sequence[Node], asked: ResourceSettings, runs: int, memory: float = 0, gpu_memory: float = 0
 ) -> Placement:
     """`memory` is what the largest run needs on its device, and `gpu_memory` what a card has."""
-    gpus = sum(node.gpus for node in nodes)
+    gpus, workers = sum(node.gpus for node in nodes), asked.workers
     on_gpu = gpus > 0 if asked.gpus_per_run is None else asked.gpus_per_run > 0
-    usable = [node for node in nodes if node.cpus >= (asked.cpus_per_run or 1) and (node.gpus or not on_gpu)]
-    if not usable:
-        raise InputError(
-            f"Each run asks for {asked.cpus_per_run or 1} cores"
-            + (f" and {asked.gpus_per_run or 1:g} GPU" if on_gpu else "")
-            + f", but the largest node has {max(node.cpus for node in nodes)} cores, "
-            f"and there are {gpus} GPUs. "
-            "Lower resources.cpus_per_run, or train on the CPU with --gpus-per-run 0."
-        )
-    gpu_share = asked.gpus_per_run or 0.0
+    # Workers of one run cannot share a GPU.
+    gpu_share = float(on_gpu and (workers > 1 or asked.gpus_per_run or 0))
     if on_gpu and not gpu_share:
         fit = int(0.85 * gpu_memory / (memory + CUDA_CONTEXT))
         per_gpu = max(1, min(fit, MOST_PER_GPU, math.ceil(runs / gpus)))
         gpu_share = math.floor(100 / per_gpu) / 100
+    least = Share(asked.cpus_per_run or 1, gpu_share, workers)
+    if sum(node.room_for(least) for node in nodes) < workers:
+        raise InputError(
+            f"Each run asks for {least}, but there {'is' if len(nodes) == 1 else 'are'} "
+            f"{plural(len(nodes), 'node')} with {plural(gpus, 'GPU')} in all, and the largest has "
+            f"{plural(max(node.cpus for node in nodes), 'core')}. Lower --gpus-per-run "
+            "(0 trains on the CPU), resources.cpus_per_run or resources.workers_per_run."
+        )
 
-    def room(node: Node, cpus: int) -> int:
-        by_memory = max(1, int(node.memory / (RUN_OVERHEAD + (0 if on_gpu else memory))))
-        return min(node.cpus // cpus, by_memory, node.gpus * int(1 / gpu_share) if on_gpu else runs)
+    def by_memory(node: Node) -> int:
+        return max(workers, int(node.memory / (RUN_OVERHEAD + (0 if on_gpu else memory / workers))))
 
     def total(cpus: int) -> int:
-        return min(runs, sum(room(node, cpus) for node in usable))
+        rooms = (min(node.room_for(Share(cpus, gpu_share)), by_memory(node)) for node in nodes)
+        return min(runs, sum(rooms) // workers)
 
     # Side by side is faster than with more threads each, so cores are added only while no run must wait.
-    most = THREADS_PER_GPU_RUN if on_gpu else max(node.cpus for node in usable)
+    most = THREADS_PER_GPU_RUN if on_gpu else max(node.cpus for node in nodes)
     cpus = asked.cpus_per_run or max(count for count in range(1, most + 1) if total(count) == total(1))
-    return Placement(Share(cpus, gpu_share), total(cpus))
+    share = Share(cpus, gpu_share, workers)
+    takes_turns = len(nodes) == 1 and share == Share(1, 0) and not asked.cpus_per_run
+    return Placement(share, total(cpus), by_memory(nodes[0]) if takes_turns else 0)

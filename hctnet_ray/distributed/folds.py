@@ -1,144 +1,145 @@
-"""Each run as one `TorchTrainer` job, side by side, in the order that their needs allow."""
+"""Each run as one Ray Train job, side by side, in the order that their needs allow."""
 
-import queue
-import shutil
-import threading
+import errno
+import os
+import tempfile
 import time
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import ray.train
-from ray._private import auto_init_hook
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer
+import ray
 
 from hctnet_ray.distributed.capacity import Placement, Share
-from hctnet_ray.distributed.worker import claim_device, is_out_of_memory
-from hctnet_ray.files import write_text
+from hctnet_ray.distributed.device import is_out_of_memory
+from hctnet_ray.distributed.fold_worker import RunFailed, train_fold
+from hctnet_ray.distributed.link import Link
+from hctnet_ray.distributed.reservation import Reservation
+from hctnet_ray.distributed.trainer import Job, start_job
+from hctnet_ray.errors import is_disk_full
 from hctnet_ray.runs.run import Run
 
-RESTARTS = 3  # after a worker's death; an exception would only happen again
-REPORT_EVERY_S = 1.0  # a report waits until Train has fetched the one before
+DEATHS = 4  # of a run's worker in a row, with no epoch between them
+POLL_S = 0.25
 
 
-class NoProcessGroup(TorchConfig):
-    """One worker needs no process group, and Train's would listen on every interface."""
+@dataclass
+class _Attempt:
+    reservation: Reservation
+    job: Job | None = None
+    epochs_before: int = 0
+
+    def stop(self) -> None:
+        if self.job:
+            self.job.stop()
+        self.reservation.release()
+
+
+class _Schedule:
+    def __init__(self, runs: Sequence[Run], placement: Placement, link: Link, scratch: Path) -> None:
+        self.placement, self.link, self.scratch = placement, link, scratch
+        self.queued = list(runs)
+        self.loads = dict(zip(runs, placement.loads(len(runs)), strict=True))
+        self.attempts: dict[Run, _Attempt] = {}
+        self.failures: dict[str, str] = {}
+        self.deaths: dict[Run, int] = {}
+        self.alone: set[Run] = set()  # out of GPU memory once, so they get a whole card
 
     @property
-    def backend_cls(self) -> type[Backend]:
-        return Backend
+    def active(self) -> list[Run]:
+        return [run for run, attempt in self.attempts.items() if attempt.job]
 
+    def reserve(self) -> None:
+        for run in list(self.queued):
+            if blocker := next((r for r in run.waits_for if r.fingerprint in self.failures), None):
+                self.failures[run.fingerprint] = f"It needs {blocker.name}, which failed."
+                self.queued.remove(run)
+            elif all(before.folder.finished for before in run.waits_for):
+                if not self._has_room(run):
+                    return
+                self.attempts[run] = _Attempt(Reservation(self._share(run), self.loads[run]))
+                self.queued.remove(run)
 
-class FoldTrainer(TorchTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """Train's cleaner needs the dashboard. Without one it only delays each run's end by 12 s."""
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]  # mypy sees Train V1
-        if ray._private.worker.global_worker.node.webui_url:
-            return callbacks
-        return [item for item in callbacks if type(item).__name__ != "PlacementGroupCleanerCallback"]
+    def start(self) -> None:
+        for run, attempt in self.attempts.items():
+            if not attempt.job and attempt.reservation.held:
+                run.folder.error.unlink(missing_ok=True)
+                self.link.fetch_curves(run)
+                attempt.epochs_before = len(run.folder.read_curves())
+                work = partial(train_fold, ray.put(run), attempt.reservation.share, self.link.home)
+                attempt.job = start_job(
+                    work, f"{run.entry.label}-{run.place}", attempt.reservation, self.scratch
+                )
+        if self.active or not self.attempts:
+            self.link.waiting.end()
+        else:
+            self.link.waiting.go_on(next(iter(self.attempts.values())).reservation.share)
 
+    def collect(self) -> None:
+        jobs = {attempt.job.ended: run for run, attempt in self.attempts.items() if attempt.job}
+        if not jobs:
+            time.sleep(POLL_S / 5)
+            return
+        for ended in ray.wait(list(jobs), timeout=POLL_S)[0]:
+            attempt = self.attempts.pop(run := jobs[ended])
+            errors = attempt.job.errors() if attempt.job else []
+            attempt.stop()
+            self.link.fetch(run)
+            if not run.folder.finished:
+                self._judge(run, attempt, errors)
 
-def _train(config: dict[str, Any]) -> None:
-    from hctnet_ray.runs.execute import attempt
+    def _judge(self, run: Run, attempt: _Attempt, errors: Sequence[BaseException]) -> None:
+        """An exception would only happen again. A death need not."""
+        if traceback := next((str(error) for error in errors if isinstance(error, RunFailed)), None):
+            if is_disk_full(traceback):  # the other runs would meet it too
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if not (is_out_of_memory(traceback) and 0 < attempt.reservation.share.gpus < 1):
+                self.failures[run.fingerprint] = run.folder.keep_error(traceback)
+                return
+            self.alone.add(run)
+        else:
+            advanced = len(run.folder.read_curves()) > attempt.epochs_before
+            self.deaths[run] = 1 if advanced else self.deaths.get(run, 0) + 1
+            if self.deaths[run] >= DEATHS:
+                run.folder.keep_error("\n".join(map(str, errors)))
+                self.failures[run.fingerprint] = (
+                    f"Its worker died {DEATHS} times without finishing an epoch. Is the node short of memory?"
+                )
+                return
+        self.queued.insert(0, run)
 
-    run: Run = ray.get(config["run"])
-    reported = 0.0
+    def _share(self, run: Run) -> Share:
+        share = self.placement.share
+        if not run.entry.is_network or run.entry.train.frozen:  # too little work to divide
+            share = replace(share, workers=1)
+        if not run.sources.store:  # descriptors and their small classifiers gain nothing from a GPU
+            return replace(share, gpus=0)
+        return replace(share, gpus=1) if run in self.alone else share
 
-    def report(row: dict[str, Any]) -> None:
-        nonlocal reported
-        if not config["lease"].exists():
-            raise InterruptedError("The command that started this run has stopped.")
-        if time.monotonic() - reported > REPORT_EVERY_S:
-            ray.train.report({name: value for name, value in row.items() if value is not None})
-            reported = time.monotonic()
+    def _has_room(self, run: Run) -> bool:
+        """Ray counts cores and GPUs. The placement also allows for memory."""
 
-    attempt(run, claim_device(config["share"]), report)
+        def slots(run: Run) -> float:
+            return self.placement.per_gpu if run in self.alone else self.loads[run]
 
-
-def _fit(run: Run, share: Share, storage: Path) -> None:
-    """Train's own state is thrown away: the run's folder holds all that a resume needs."""
-    run.folder.error.unlink(missing_ok=True)
-    resources: dict[str, float] = {"CPU": share.cpus} | ({"GPU": share.gpus} if share.gpus else {})
-    trainer = FoldTrainer(
-        _train,
-        train_loop_config={"run": ray.put(run), "share": share, "lease": storage / "lease"},
-        torch_config=NoProcessGroup(),
-        scaling_config=ray.train.ScalingConfig(
-            num_workers=1, use_gpu=share.gpus > 0, resources_per_worker=resources
-        ),
-        run_config=ray.train.RunConfig(
-            name=f"{run.entry.label}-{run.place}-{run.fingerprint}-{uuid.uuid4().hex[:4]}",
-            storage_path=str(storage),
-            failure_config=ray.train.FailureConfig(max_failures=RESTARTS),
-        ),
-    )
-    trainer.fit()
+        return not self.attempts or slots(run) + sum(map(slots, self.attempts)) <= self.placement.asked
 
 
 def train_runs(
-    runs: Sequence[Run], placement: Placement, watch: Callable[[Sequence[Run]], None]
+    runs: Sequence[Run], placement: Placement, link: Link, watch: Callable[[Sequence[Run]], None]
 ) -> dict[str, str]:
-    """Train the runs, and return why each that failed did, by fingerprint.
-
-    `watch` is called a few times a second with those that are under way.
-    """
-    waiting, failures = list(runs), dict[str, str]()
-    active: dict[Run, Share] = {}
-    alone: set[Run] = set()  # out of GPU memory once, so they get a whole card
-    ended: queue.SimpleQueue[tuple[Run, str | None]] = queue.SimpleQueue()
-    storage = runs[0].study / ".train" / uuid.uuid4().hex[:8]
-    shutil.rmtree(storage.parent, ignore_errors=True)
-    write_text(storage / "lease", "")
-
-    def fit(run: Run, share: Share) -> None:
+    """As `Workers.train`."""
+    with tempfile.TemporaryDirectory(prefix="hctnet-train-", ignore_cleanup_errors=True) as scratch:
+        schedule = _Schedule(runs, placement, link, Path(scratch))
         try:
-            _fit(run, share, storage)
-            ended.put((run, None if run.folder.finished else run.folder.read_error()))
-        except BaseException as error:
-            ended.put((run, str(error).strip() or repr(error)))
-
-    try:
-        while waiting or active:
-            for run in list(waiting):
-                share = _share_of(run, placement, run in alone)
-                if blocker := next((r for r in run.waits_for if r.fingerprint in failures), None):
-                    failures[run.fingerprint] = f"It needs {blocker.name}, which failed."
-                    waiting.remove(run)
-                elif _fits(share, active, placement) and all(r.folder.finished for r in run.waits_for):
-                    waiting.remove(run)
-                    active[run] = share
-                    # Daemons, so that Ctrl-C does not wait for them.
-                    threading.Thread(target=fit, args=(run, share), daemon=True).start()
-            watch(list(active))
-            try:
-                run, error = ended.get(timeout=0.25)
-            except queue.Empty:
-                continue
-            if error and is_out_of_memory(error) and 0 < active[run].gpus < 1:
-                alone.add(run)
-                waiting.append(run)
-            elif error:
-                failures[run.fingerprint] = error
-            del active[run]
-    finally:
-        if active:  # or a thread that outlives our Ray would start another, with all of Ray's defaults
-            auto_init_hook.enable_auto_connect = False
-        shutil.rmtree(storage.parent, ignore_errors=True)
-    return failures
-
-
-def _share_of(run: Run, placement: Placement, alone: bool) -> Share:
-    if not run.sources.store:  # descriptors and their small classifiers gain nothing from a GPU
-        return Share(placement.share.cpus, 0)
-    return Share(placement.share.cpus, 1) if alone else placement.share
-
-
-def _fits(share: Share, active: Mapping[Run, Share], placement: Placement) -> bool:
-    """A waiting Train run holds memory, so only those are started that can be placed."""
-
-    def slots(taken: Share) -> int:
-        return placement.per_gpu if taken.gpus > placement.share.gpus else 1
-
-    return not active or slots(share) + sum(map(slots, active.values())) <= placement.at_once
+            while schedule.queued or schedule.attempts:
+                schedule.reserve()
+                schedule.start()
+                link.fetch_curves(*schedule.active, at_most_every_s=2)
+                watch(schedule.active)
+                schedule.collect()
+        finally:
+            for attempt in schedule.attempts.values():
+                attempt.stop()
+    return schedule.failures

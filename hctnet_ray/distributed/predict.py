@@ -7,8 +7,9 @@ from typing import Any
 
 import ray
 
-from hctnet_ray.distributed.capacity import Share, find_nodes
-from hctnet_ray.distributed.worker import claim_device
+from hctnet_ray.distributed.capacity import Share
+from hctnet_ray.distributed.device import claim_device
+from hctnet_ray.distributed.reservation import cluster_nodes
 from hctnet_ray.errors import StudyError
 
 WORKER_MEMORY = 2**30
@@ -58,7 +59,7 @@ def spread(
 
 def _shares(use_gpus: bool) -> list[Share]:
     """One for each GPU, with its node's cores to decode on, or else one for each core."""
-    nodes = find_nodes()
+    nodes = cluster_nodes()
     on_gpus = [Share(node.cpus // node.gpus, 1) for node in nodes for _ in range(node.gpus * use_gpus)]
     return [share for share in on_gpus if share.cpus] or [
         Share(1, 0) for node in nodes for _ in range(min(node.cpus, max(1, int(node.memory / WORKER_MEMORY))))

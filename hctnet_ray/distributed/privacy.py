@@ -7,8 +7,7 @@ own address, and listens on every interface.
 import os
 import secrets
 import site
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 from hctnet_ray.files import write_text
@@ -21,6 +20,8 @@ def private_environment(cache: Path) -> dict[str, str]:
     # No switch stops the metadata requests. Ray skips them if its home holds a cluster's configuration.
     home = cache / "ray-home"
     write_text(home / "ray_bootstrap_config.yaml", "{}\n")
+    with suppress(FileExistsError):  # workers need the user's keys to S3
+        (home / ".aws").symlink_to(Path.home() / ".aws")
     environment = {
         "HOME": str(home),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
@@ -46,18 +47,3 @@ def _users_token() -> Path:
         path.touch(mode=0o600)
         path.write_text(secrets.token_hex(32))
     return path
-
-
-@contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
-    """Set variables for the processes started in the block, and leave the caller's as they were."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

@@ -3,20 +3,19 @@
 import logging
 import os
 import signal
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
-from hctnet_ray.distributed.privacy import LOOPBACK, environment, private_environment
+from hctnet_ray.distributed.privacy import LOOPBACK, private_environment
 from hctnet_ray.errors import InputError
+from hctnet_ray.files import environment
 
-TRAIN_VARIABLES = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",  # also how soon a finished run is noticed
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # a process for each run; we checkpoint every epoch anyway
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-}
+ANSWER_S = 10
 
 
 def named_cluster(address: str | None) -> str | None:
@@ -33,9 +32,6 @@ def connected(address: str | None, cache: Path, log: Path) -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        stack.enter_context(
-            environment({name: os.environ.get(name, v) for name, v in TRAIN_VARIABLES.items()})
-        )
         if not ray.is_initialized():
             address = named_cluster(address)
             if address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost"):
@@ -74,10 +70,17 @@ def _join(address: str) -> None:
             f"{address} is not the address of a Ray head, such as 10.0.0.1:6379. To train from another "
             "machine, use `ray job submit --address URL --working-dir . -- python jobs/cv.py ...`."
         )
+    host, _, port = address.rpartition(":")
+    try:
+        if port.isdigit():  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), ANSWER_S).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Nothing answers at {address} ({error}). Is the Ray head running there?") from None
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
+        fix = "\nInstall the same versions of Ray and Python everywhere." * ("Version mismatch" in str(error))
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}{fix}") from None
 
 
 @contextmanager
@@ -89,14 +92,21 @@ def _logging_to(log: Path) -> Iterator[None]:
     handler = logging.FileHandler(log, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     session = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
-    handler.emit(
-        logging.LogRecord("hctnet", logging.INFO, "", 0, "Ray's processes log to %s", (session,), None)
-    )
+
+    def log_lines(message: dict[str, Any], ignore_prefix: bool) -> None:
+        logging.getLogger("ray").warning("\n".join(message["lines"]))
+
     with ExitStack() as stack:
+        stack.enter_context(patch.object(handler, "handleError"))  # a full disk is reported once, elsewhere
         stack.callback(handler.close)
+        handler.emit(
+            logging.LogRecord("hctnet", logging.INFO, "", 0, "Ray's processes log to %s", (session,), None)
+        )
         for name in ("ray", "ray.train", "ray.tune", "ray.data"):
             logger = logging.getLogger(name)
             stack.enter_context(
                 patch.multiple(logger, handlers=[handler], propagate=False, level=logging.INFO)
             )
+        # Ray prints its account of a dead worker whatever the log's settings.
+        stack.enter_context(patch("ray._private.worker.print_to_stdstream", log_lines))
         yield

@@ -4,9 +4,11 @@ Trials are plain Tune workers that are used again, not Train runs: most trials a
 and would spend longer starting than training.
 """
 
-import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,23 +17,36 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from hctnet_ray.distributed.capacity import Placement, Share
-from hctnet_ray.distributed.privacy import environment
-from hctnet_ray.distributed.worker import claim_device, is_out_of_memory
-from hctnet_ray.runs.run import Run
+from hctnet_ray.distributed.device import claim_device, is_out_of_memory
+from hctnet_ray.distributed.link import Link
+from hctnet_ray.distributed.visit import Home, visiting
+from hctnet_ray.errors import StudyError, is_disk_full
+from hctnet_ray.files import environment
+from hctnet_ray.runs.folder import CHECKPOINTS
+from hctnet_ray.runs.run import Run, Sources
 from hctnet_ray.tuning.history import Status, Step, Trial
-from hctnet_ray.tuning.search import Search
+from hctnet_ray.tuning.search import Assignment, Search
 
 FIRST_RUNG: Any = 1 / 8  # Ray annotates rungs as whole numbers, and takes any
 REDUCTION = 4
 FEWEST_EPOCHS = 2  # the first says little
+DEATHS = 4  # of a trial's worker, before the trial counts as failed
+MOST_WAITING = 8  # for an autoscaler; a trial that waits was chosen knowing less
 
 
-def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Share) -> None:
+def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Share, home: Home) -> None:
     from hctnet_ray.tuning.trial import trial_steps
 
+    given: Assignment = config["assignment"]
     try:
-        for step in trial_steps(config["assignment"], folds, metric, claim_device(share)):
-            tune.report(step.model_dump())
+        with visiting(home, given.checkpoints.name) as visit:
+            own = replace(
+                given, sources=visit.here(given.sources), checkpoints=visit.folder(given.checkpoints)
+            )
+            runs = [visit.here(replace(run, sources=Sources())) for run in folds]
+            with closing(trial_steps(own, runs, metric, claim_device(share), visit.send)) as steps:
+                for step in steps:
+                    tune.report(step.model_dump())
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         status = "diverged" if isinstance(error, FloatingPointError) else _failure(text)
@@ -68,11 +83,11 @@ class _Proposals(_Stateless, Searcher):
 class _Stopping(_Stateless, ASHAScheduler):
     """ASHA over the share of a trial's epochs, since trials may differ in their number."""
 
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Search, deaths: Counter[int]) -> None:
         super().__init__(
             "progress", "best", "max", max_t=1, grace_period=FIRST_RUNG, reduction_factor=REDUCTION
         )
-        self.search = search
+        self.search, self.deaths = search, deaths
         for past in search.history.trials:
             if past.status != "running":
                 known = SimpleNamespace(trial_id=f"past-{past.number}")
@@ -89,6 +104,11 @@ class _Stopping(_Stateless, ASHAScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         number = trial.config["assignment"].number
         if "status" in result:
+            if is_disk_full(
+                result["error"]
+            ):  # no fault of this trial's, so the search must not learn from it
+                self.search.interrupt(number)
+                raise StudyError(result["error"])
             self.search.end(number, result["status"], result["error"])
             return self.STOP
         heard: Trial = self.search.advance(number, Step.model_validate(result))
@@ -101,35 +121,61 @@ class _Stopping(_Stateless, ASHAScheduler):
         pass
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
-        error = repr(trial.get_error() or "Its worker died.")
-        self.search.end(trial.config["assignment"].number, _failure(error), error)
+        error, number = repr(trial.get_error() or "Its worker died."), trial.config["assignment"].number
+        self.deaths[number] += 1
+        if self.deaths[number] < DEATHS and not is_out_of_memory(error):
+            self.search.interrupt(number)
+        else:
+            self.search.end(number, _failure(error), error)
 
 
-def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Placement) -> None:
-    """`folds` are the runs of the base entry, from which each trial makes its own."""
-    share = placement.share
-    trainable = tune.with_parameters(_trial, folds=folds, metric=metric, share=share)
+class _Patience(tune.Callback):
+    def __init__(self, link: Link, share: Share) -> None:
+        self.waiting, self.share = link.waiting, share
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        statuses = {trial.status for trial in trials}
+        if "PENDING" in statuses and "RUNNING" not in statuses:
+            self.waiting.go_on(self.share)
+        else:
+            self.waiting.end()
+
+
+def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Placement, link: Link) -> None:
+    """As `Workers.search`."""
+    share, deaths = placement.share, Counter[int]()
+    at_once = placement.at_once + min(placement.beyond, MOST_WAITING)
+    trainable = tune.with_parameters(_trial, folds=folds, metric=metric, share=share, home=link.home)
     variables = {
         "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when told to be silent
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-        "TUNE_MAX_PENDING_TRIALS_PG": str(placement.at_once),
+        "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
     }
-    with (
-        environment(variables),
-        tempfile.TemporaryDirectory(dir=search.history.folder, prefix=".tune") as storage,
-    ):
-        tune.Tuner(
-            tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
-            tune_config=tune.TuneConfig(
-                search_alg=_Proposals(search),
-                scheduler=_Stopping(search),
-                num_samples=-1,
-                max_concurrent_trials=placement.at_once,
-                reuse_actors=True,
-                trial_dirname_creator=lambda trial: trial.trial_id,
-            ),
-            run_config=tune.RunConfig(name="search", storage_path=storage, verbose=0),
-        ).fit()
-    shutil.rmtree(search.history.folder / "checkpoints", ignore_errors=True)
+
+    def prune(trial: Trial) -> None:
+        if trial.status != "running":
+            link.remove(search.checkpoints(trial))
+
+    search.watchers.append(prune)
+    while search.has_more():  # again if a worker died after the last trial was given out
+        with environment(variables), tempfile.TemporaryDirectory(prefix="hctnet-tune-") as storage:
+            tune.Tuner(
+                tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
+                tune_config=tune.TuneConfig(
+                    search_alg=_Proposals(search),
+                    scheduler=_Stopping(search, deaths),
+                    num_samples=-1,
+                    max_concurrent_trials=at_once,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    name="search", storage_path=storage, verbose=0, callbacks=[_Patience(link, share)]
+                ),
+            ).fit()
+    link.remove(search.history.folder / CHECKPOINTS)

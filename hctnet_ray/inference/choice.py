@@ -1,9 +1,9 @@
 """Which saved models a folder and a few options mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -13,9 +13,12 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.files import read_json
 from hctnet_ray.runs.description import DESCRIPTION, FORMAT, intact, read_entry
 from hctnet_ray.runs.run import FINAL, place
+from hctnet_ray.storage.mirror import Mirror
+from hctnet_ray.storage.remote import Remote
 
 INDEX = "ensemble.json"
 Fold = int | Literal["final"] | None
+Found = TypeVar("Found", Path, Path | None)
 _MEMBER = re.compile(r"fold_(\d+)(?:_repeat_(\d+))?")
 
 
@@ -40,7 +43,11 @@ def find_method(source: str | Path, method: str | None = None) -> Path:
     `source` is a study, its `models`, a method's folder or one model's. Among several methods, the one of
     best validation score is taken unless `method` names another.
     """
-    folder = Path(source).expanduser().absolute()
+    return _fetched(source, lambda folder: _find_method(folder, method, source))
+
+
+def _find_method(folder: Path, method: str | None, source: str | Path) -> Path:
+    source = str(Remote.of(source) or source)  # without its keys
     if (folder / DESCRIPTION).exists() or (folder / INDEX).exists():
         if method and _label(method) not in (folder.name, _label(read_entry(saved_in(folder)[0]).method)):
             raise InputError(f"{source} holds another method than {method}. Give the study's folder.")
@@ -63,14 +70,31 @@ def find_method(source: str | Path, method: str | None = None) -> Path:
 
 def find_network(source: str | Path, method: str | None = None) -> Path | None:
     """As `find_method`, but among networks only, and `method` is no label."""
-    best = find_method(source)
-    is_alone = best == Path(source).expanduser().absolute()
+    return _fetched(source, lambda folder: _find_network(folder, method, source))
+
+
+def _find_network(folder: Path, method: str | None, source: str | Path) -> Path | None:
+    best = _find_method(folder, None, source)
+    is_alone = best == folder
     entries = {
         path: read_entry(saved_in(path)[0])
         for path in ([best] if is_alone else methods_in(best.parent).values())
     }
     fitting = [path for path, entry in entries.items() if entry.is_network and method in (None, entry.method)]
     return fitting[0] if len(fitting) == 1 else max(fitting, key=_standing, default=None)
+
+
+def _fetched(source: str | Path, choose: Callable[[Path], Found]) -> Found:
+    """Of a remote study, the descriptions are fetched first, and then only the models that they lead to."""
+    if not (remote := Remote.of(source)):
+        return choose(Path(source).expanduser().absolute())
+    mirror = Mirror(remote, "models")
+    with mirror.lock, remote.reaching():
+        models = mirror.folder / "models" if "models" in remote.names() else mirror.folder
+        mirror.pull(models, lambda name: name.endswith((INDEX, DESCRIPTION)))
+        if found := choose(mirror.folder):
+            mirror.pull(found)
+        return found
 
 
 def methods_in(study: Path) -> dict[str, Path]:

@@ -20,7 +20,7 @@ from hctnet_ray import preprocessing
 from hctnet_ray.config.input import InputSettings
 from hctnet_ray.data import phantoms
 from hctnet_ray.errors import InputError, StudyError
-from hctnet_ray.files import replacing, write_text
+from hctnet_ray.files import local_path, replacing, write_text
 from hctnet_ray.inference.card import model_card
 from hctnet_ray.inference.choice import Fold, find_method, find_network, saved_in
 from hctnet_ray.inference.model import TrainedModel, load_model
@@ -84,7 +84,7 @@ def export(
 
     Nothing is written unless onnxruntime gives the same probabilities as torch.
     """
-    path = Path(out).expanduser()
+    path = local_path(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out must name a file that ends in .onnx, not {out}.")
     _require_network(source, method)

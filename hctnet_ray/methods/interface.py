@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.training.team import Team
 
 Weights = dict[str, torch.Tensor]
 Facts = dict[str, Any]  # JSON
@@ -64,6 +65,7 @@ class Fold:
     upstream: Model | None = None  # the model of `Entry.upstream` on this fold
     chosen: Sequence[Mapping[str, Any]] = ()  # in a refit, the facts of the folds before it
     start: Path | None = None  # a file of starting weights
+    team: Team = Team()  # only a network that trains all its layers gets more than one worker
 
 
 @dataclass(frozen=True)

@@ -116,8 +116,9 @@ class NetworkLearner(Learner):
         assert fold.inputs.scans is not None
         self.settings, self.fold = entry.train, fold
         scans = Scans(fold.inputs.scans, fold.train, fold.device)
-        self.loop = Loop(classifier, scans, fold.labels[fold.train], fold.classes, entry.train, fold.seed)
-        self.validation = Scans(fold.inputs.scans, fold.validation, fold.device)
+        labels, own = fold.labels[fold.train], fold.team.part(len(fold.validation))
+        self.loop = Loop(classifier, scans, labels, fold.classes, entry.train, fold.seed, fold.team)
+        self.validation = Scans(fold.inputs.scans, fold.validation[own], fold.device)
         self.embeddings: Tensor | None = None
         if entry.train.frozen and len(self.validation):
             self.embeddings = over_scans(
@@ -179,4 +180,4 @@ class NetworkLearner(Learner):
             logits = self._changing()(self.embeddings)
         else:
             logits = over_scans(self.loop.result, self.validation, self.settings.batch_size, self.loop.dtype)
-        return logits.softmax(1).cpu().numpy()
+        return self.fold.team.joined(logits, len(self.fold.validation)).softmax(1).cpu().numpy()

@@ -1,9 +1,9 @@
 """Carries out one run: learns epoch by epoch from its last checkpoint, then scores and saves."""
 
 import time
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,10 @@ import torch
 
 from hctnet_ray.config.keys import nested
 from hctnet_ray.evaluation.metrics import confusion
-from hctnet_ray.files import write_json, write_text
+from hctnet_ray.files import write_json
 from hctnet_ray.methods.interface import Fold, Inputs, Learner, Model
 from hctnet_ray.methods.registry import method_of
-from hctnet_ray.runs.checkpoint import load_checkpoint, save_checkpoint
+from hctnet_ray.runs.checkpoint import Checkpoints
 from hctnet_ray.runs.events import Events
 from hctnet_ray.runs.folder import FORMAT
 from hctnet_ray.runs.run import Run, Sources
@@ -23,6 +23,7 @@ from hctnet_ray.runs.saved_model import load_model, save_model
 from hctnet_ray.runs.start import use_code
 from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.training.devices import describe
+from hctnet_ray.training.team import Team
 
 Row = dict[str, Any]  # one epoch of the curves
 
@@ -51,7 +52,7 @@ class Fit:
     curves: list[Row]
 
     @classmethod
-    def begin(cls, run: Run, device: torch.device) -> "Fit":
+    def begin(cls, run: Run, device: torch.device, team: Team = Team()) -> "Fit":
         use_code(run.start)
         labels, known = np.full(len(run.scans), -1), np.concatenate([run.train, run.validation])
         labels[known] = run.labels(known)
@@ -66,6 +67,7 @@ class Fit:
             upstream=model_of(run.upstream, device) if run.upstream else None,
             chosen=[before.folder.read_facts() for before in run.folds_before],
             start=run.start.weights,
+            team=team,
         )
         return cls(fold, method_of(run.entry).learner(fold), [])
 
@@ -86,29 +88,32 @@ class Fit:
         return row
 
 
-def attempt(run: Run, device: torch.device, report: Callable[[Row], None] = lambda row: None) -> None:
-    """`execute`, with an exception kept in the run's folder, so that other runs go on."""
-    try:
-        execute(run, device, report)
-    except Exception:
-        write_text(run.folder.error, traceback.format_exc())
-
-
-def execute(run: Run, device: torch.device, report: Callable[[Row], None] = lambda row: None) -> None:
-    """`report` hears of each epoch once it is safely stored."""
-    folder, fit = run.folder, Fit.begin(run, device)
-    if saved := load_checkpoint(folder.checkpoint, device):
+def execute(
+    run: Run, device: torch.device, stored: Callable[[], None] = lambda: None, team: Team = Team()
+) -> None:
+    """`stored` is called, on another thread, each time that an epoch is safely in the run's folder."""
+    folder, fit = run.folder, Fit.begin(run, device, team)
+    checkpoints = Checkpoints(folder.checkpoints)
+    if saved := team.leaders(checkpoints.latest):
         fit.learner.resume(saved["learner"])
         fit.curves = saved["curves"]
-    write_json(folder.curves, fit.curves)
-    with Events(run.study / "tensorboard" / run.entry.label / run.place, fit.curves) as events:
+    del saved
+    if not team.leads:
         while not fit.learner.finished:
-            row = fit.advance()
-            if not fit.learner.finished and (state := fit.learner.state()):
-                save_checkpoint(folder.checkpoint, {"learner": state, "curves": fit.curves})
-            write_json(folder.curves, fit.curves)
-            events.add_epoch(row)
-            report(row)
+            fit.advance()
+        return
+
+    def announce(curves: list[Row]) -> None:
+        write_json(folder.curves, curves)
+        stored()
+
+    write_json(folder.curves, fit.curves)
+    with Events(run.events, fit.curves) as events, checkpoints:
+        while not fit.learner.finished:
+            events.add_epoch(fit.advance())
+            state = fit.learner.state()
+            content = state and {"learner": state, "curves": fit.curves}
+            checkpoints.save(len(fit.curves), content, partial(announce, list(fit.curves)))
         model, began, answers = fit.learner.model(), time.perf_counter(), {}
         for role, rows in ("validation", run.validation), ("test", run.test):
             if len(rows):
@@ -128,6 +133,6 @@ def execute(run: Run, device: torch.device, report: Callable[[Row], None] = lamb
         "hardware": describe(device),
         "seconds": {"training": sum(row["seconds"] for row in fit.curves), "scoring": scoring},
     }
-    write_json(folder.record, record)
-    folder.checkpoint.unlink(missing_ok=True)
     folder.error.unlink(missing_ok=True)
+    write_json(folder.record, record)
+    checkpoints.clear()

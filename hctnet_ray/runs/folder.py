@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from hctnet_ray.files import read_json, replacing
+from hctnet_ray.files import read_json, replacing, write_text
 
 FORMAT = 1
+CHECKPOINTS, CURVES = "checkpoints", "curves.json"
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class RunFolder:
         return self.record.exists()
 
     @property
-    def checkpoint(self) -> Path:
-        return self.path / "checkpoint.pt"
+    def checkpoints(self) -> Path:
+        return self.path / CHECKPOINTS
 
     @property
     def model(self) -> Path:
@@ -39,7 +40,7 @@ class RunFolder:
 
     @property
     def curves(self) -> Path:
-        return self.path / "curves.json"
+        return self.path / CURVES
 
     @property
     def timing(self) -> Path:
@@ -58,13 +59,17 @@ class RunFolder:
 
     def read_curves(self) -> list[dict[str, Any]]:
         """A row for each epoch so far."""
-        return read_json(self.curves) if self.curves.exists() else []
+        try:
+            return read_json(self.curves)
+        except (FileNotFoundError, ValueError):  # a torn file is written again when its run goes on
+            return []
 
     def read_facts(self) -> dict[str, Any]:
         return read_json(self.record)["facts"]
 
-    def read_error(self) -> str:
-        """The exception that ended the last attempt, without the frames that led to it."""
-        lines = self.error.read_text(encoding="utf-8").splitlines()
-        last_frame = max(index for index, line in enumerate(lines) if line.startswith("  File "))
+    def keep_error(self, traceback: str) -> str:
+        """Returns the exception, without the frames that led to it."""
+        write_text(self.error, traceback)
+        lines = traceback.splitlines()
+        last_frame = max((index for index, line in enumerate(lines) if line.startswith("  File ")), default=0)
         return " ".join(dropwhile(lambda line: line.startswith(" "), lines[last_frame:]))

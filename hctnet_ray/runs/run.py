@@ -30,6 +30,7 @@ class Start:
     editable: frozenset[Path] = frozenset()  # its files, unless they are of an installed package
     digest: str = ""  # of both
     model: Path | None = None  # the saved model that `weights` belong to, if they are a study's
+    model_files: frozenset[Path] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,10 @@ class Run:
     @property
     def folder(self) -> RunFolder:
         return RunFolder.of(self.study, self.fingerprint)
+
+    @property
+    def events(self) -> Path:
+        return self.study / "tensorboard" / self.entry.label / self.place
 
     @property
     def place(self) -> str:

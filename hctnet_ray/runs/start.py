@@ -24,7 +24,8 @@ def find_start(entry: Entry) -> Start:
         model = Path(entry.init_from)
         with intact(model):
             digest = fingerprint(start.digest, _digest(model / WEIGHTS))
-        return replace(start, weights=model / WEIGHTS, digest=digest, model=model)
+        files = frozenset(filter(Path.is_file, model.iterdir()))
+        return replace(start, weights=model / WEIGHTS, digest=digest, model=model, model_files=files)
     if entry.is_pretrained:
         weights = _published_weights(str(entry.spec.timm))
         return Start(weights=weights, digest=_digest(weights))

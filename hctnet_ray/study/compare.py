@@ -17,6 +17,8 @@ from hctnet_ray.reporting.predictions import read_predictions
 from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results
 from hctnet_ray.reporting.wording import listing, plural
+from hctnet_ray.storage.mirror import local_file
+from hctnet_ray.study.output import Output
 
 MARK = "comparison.json"  # says that a folder's report came from `compare`
 MAX_TABLES = 50
@@ -37,14 +39,14 @@ def compare(
     A file is CSV or Parquet with the columns `fold, image, patient, label, prediction`, and may have `repeat`
     and `p_<class>`. Its stem names its method.
     """
-    paths, folder = _by_method(files), Path(out).expanduser()
+    paths, output = _by_method(files), Output.at(out)
     try:
         settings = ReportSettings.model_validate(
             {"metric": metric.lower(), "reference": reference, "positive": positive}
         )
     except ValidationError:
         raise InputError(f"The metric {metric!r} is unknown. Use oa, os or op.") from None
-    _check_folder(folder, list(paths))
+    _check_folder(output)
     classes, tables = read_predictions(list(paths.values()))
     if positive is not None:
         spelled = {value_key(name): name for name in classes}.get(value_key(str(positive)), positive)
@@ -59,13 +61,10 @@ def compare(
         notes=["The tables do not show how the methods were trained, nor on which patients."],
         provenance={"hctnet-ray": version("hctnet-ray"), "Source": plural(len(paths), "prediction table")},
     )
-    try:
+    with output.claimed([MARK]) as folder:
+        _check_kept(folder, list(paths))
         summary = write_report(results, folder)
         write_json(folder / MARK, {"format": 1, "methods": list(paths)})
-    except OSError as error:
-        raise InputError(
-            f"The report cannot be written to {folder}: {error.strerror}. Choose another --out."
-        ) from None
     return summary
 
 
@@ -75,7 +74,7 @@ def _by_method(files: Sequence[str | Path]) -> dict[str, Path]:
     if not 1 <= len(files) <= MAX_TABLES:
         raise InputError(f"Give 1 to {MAX_TABLES} prediction tables, not {len(files)}.")
     paths: dict[str, Path] = {}
-    for path in (Path(file).expanduser() for file in files):
+    for path in map(local_file, files):
         if not path.is_file():
             raise InputError(f"There is no file at {path}. Name each prediction table, as CSV or Parquet.")
         if (name := unicodedata.normalize("NFC", path.stem)) in paths:
@@ -84,17 +83,20 @@ def _by_method(files: Sequence[str | Path]) -> dict[str, Path]:
     return paths
 
 
-def _check_folder(folder: Path, methods: Sequence[str]) -> None:
-    """An earlier comparison may be rebuilt or extended. No other result is ever replaced."""
-    if any((folder / name).exists() for name in _STUDY):
-        raise InputError(f"{folder} is a study's folder, and its report would be lost. Choose another --out.")
-    if (folder / MARK).is_file():
-        if lost := [name for name in read_json(folder / MARK)["methods"] if name not in methods]:
-            raise InputError(
-                f"{folder} holds a comparison with {some(lost)}, which would be lost. Choose another --out."
-            )
-    elif taken := [name for name in _REPORT if (folder / name).exists()]:
-        raise InputError(f"{folder} already has {some(taken, 4)}, which would be lost. Choose another --out.")
+def _check_folder(output: Output) -> None:
+    if output.holds(_STUDY):
+        raise InputError(f"{output} is a study's folder, and its report would be lost. Choose another --out.")
+    if not output.holds([MARK]) and (taken := output.holds(_REPORT)):
+        raise InputError(f"{output} already has {some(taken, 4)}, which would be lost. Choose another --out.")
+
+
+def _check_kept(folder: Path, methods: Sequence[str]) -> None:
+    """An earlier comparison may be rebuilt or extended."""
+    earlier = read_json(folder / MARK)["methods"] if (folder / MARK).is_file() else []
+    if lost := [name for name in earlier if name not in methods]:
+        raise InputError(
+            f"{folder} holds a comparison with {some(lost)}, which would be lost. Choose another --out."
+        )
 
 
 def _warnings(entries: Sequence[EntryResults], classes: Sequence[str]) -> Iterator[str]:

@@ -1,64 +1,99 @@
 """Has the cluster do what a study's runs still lack: training, scores under noise, and timing."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
+from hctnet_ray.config.study import StudySettings
+from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.noise import calibrate
-from hctnet_ray.distributed.capacity import Share
-from hctnet_ray.distributed.runtime import connected
-from hctnet_ray.distributed.worker import call_each
+from hctnet_ray.distributed.capacity import Placement, Share, place, this_machine
+from hctnet_ray.distributed.runtime import connected, named_cluster
+from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.forecast import Forecast, forecast
+from hctnet_ray.study.output import STUDY, Output
 from hctnet_ray.study.plan import by_entry
 from hctnet_ray.study.preparation import Preparation
 from hctnet_ray.study.progress import FoldProgress
 
 
-def ray_for(preparation: Preparation) -> AbstractContextManager[None]:
-    log = preparation.design.study / "logs" / "ray.log"
-    return connected(preparation.settings.resources.address, preparation.cache, log)
+@contextmanager
+def workers_for(preparation: Preparation) -> Iterator[Workers]:
+    from hctnet_ray.distributed.cluster import RayWorkers
+    from hctnet_ray.distributed.link import linked
+    from hctnet_ray.distributed.reservation import Waiting
+
+    resources, output = preparation.settings.resources, preparation.output
+    waiting = Waiting(resources.wait_minutes, partial(preparation.display.row, "Waiting"))
+    with (
+        connected(resources.address, preparation.cache, output.folder / "logs" / "ray.log"),
+        linked(output.folder, output.mirror, waiting) as link,
+    ):
+        yield RayWorkers(link, joined=bool(preparation.cluster))
+
+
+def require_resources(settings: StudySettings, output: Output) -> None:
+    """Before a new study's scans are read, which can take minutes."""
+    asked = settings.resources
+    if not (asked.gpus_per_run or asked.cpus_per_run or asked.workers > 1) or output.holds(STUDY):
+        return
+    if not named_cluster(asked.address):
+        place([this_machine()], asked, 1)
+        return
+    from hctnet_ray.distributed.reservation import cluster_grows, cluster_nodes
+
+    cache = cache_folder(asked.cache)
+    with connected(asked.address, cache, cache / "ray.log"):
+        if not cluster_grows():
+            place(cluster_nodes(), asked, 1)
 
 
 def preview(preparation: Preparation, runs: Sequence[Run]) -> None:
-    """Show where the runs would train. Starts no Ray."""
-    if _untrained(runs):
-        with ray_for(preparation) if preparation.cluster else nullcontext():
-            placed(preparation, runs)
+    """Show where the runs would train. Starts no Ray, and no node."""
+    if not _untrained(runs):
+        return
+    if not preparation.cluster:
+        placed(preparation, Workers(), runs)
+        return
+    with workers_for(preparation) as workers:
+        if workers.grows:
+            preparation.display.row("Devices", f"as many as the autoscaler at {preparation.cluster} starts")
+        else:
+            placed(preparation, workers, runs)
 
 
-def conduct(preparation: Preparation, runs: Sequence[Run]) -> list[str]:
-    """Returns a sentence for each thing that failed."""
+def conduct(preparation: Preparation, runs: Sequence[Run], workers: Workers | None = None) -> list[str]:
+    """Returns a sentence for each thing that failed. Starts `workers` only if there is work for them."""
     if not (_untrained(runs) or _noiseless(preparation, runs) or _untimed(runs)):
         return []
-    with ray_for(preparation):
-        plan = placed(preparation, runs)
-        share = plan.placement.share
-        failures = train(preparation, runs, plan)
-        failures += _score_noisy(preparation, _noiseless(preparation, runs), share)
-        return failures + _measure_times(preparation, _untimed(runs), Share(1, 1 if share.gpus else 0))
+    with nullcontext(workers) if workers else workers_for(preparation) as workers:
+        plan = placed(preparation, workers, runs)
+        failures = train(preparation, workers, runs, plan)
+        failures += _score_noisy(preparation, workers, _noiseless(preparation, runs), plan.placement)
+        alone = Share(1, 1 if plan.placement.share.gpus else 0)
+        return failures + _measure_times(preparation, workers, _untimed(runs), alone)
 
 
-def placed(preparation: Preparation, runs: Sequence[Run]) -> Forecast:
+def placed(preparation: Preparation, workers: Workers, runs: Sequence[Run]) -> Forecast:
     """Work out, and show, where those of the runs that are not finished will train."""
     pending, display = _untrained(runs), preparation.display
     with display.status("Trying a few steps"):
-        plan = forecast(pending, len(runs), preparation.settings.resources)
+        plan = forecast(workers, pending, len(runs), preparation.settings.resources)
     if pending:
         display.devices(plan, preparation.cluster, len(pending))
         display.time(plan)
     return plan
 
 
-def train(preparation: Preparation, runs: Sequence[Run], plan: Forecast) -> list[str]:
+def train(preparation: Preparation, workers: Workers, runs: Sequence[Run], plan: Forecast) -> list[str]:
     if not (pending := _untrained(runs)):
         return []
-    from hctnet_ray.distributed.folds import train_runs
-
     for entry in dict.fromkeys(run.entry for run in pending):
         preparation.build(entry)
-    preparation.display.watch(preparation.design.study)
+    preparation.display.watch(preparation.output)
     with FoldProgress(preparation.display.console, pending, plan) as progress:
-        errors = train_runs(pending, plan.placement, progress.update)
+        errors = workers.train(pending, plan.placement, progress.update)
     return [_explained(run, errors[run.fingerprint]) for run in pending if run.fingerprint in errors]
 
 
@@ -86,7 +121,9 @@ def _explained(run: Run, error: str) -> str:
     return f"{run.name}: {error}" + (f" (see {run.folder.error})" if run.folder.error.exists() else "")
 
 
-def _score_noisy(preparation: Preparation, runs: Sequence[Run], share: Share) -> list[str]:
+def _score_noisy(
+    preparation: Preparation, workers: Workers, runs: Sequence[Run], placement: Placement
+) -> list[str]:
     if not runs:
         return []
     from hctnet_ray.runs.rescore import score_noisy
@@ -95,18 +132,19 @@ def _score_noisy(preparation: Preparation, runs: Sequence[Run], share: Share) ->
     noises = [calibrate(preparation.dataset, psnr, settings.seed) for psnr in settings.noise.psnr]
     calls = [(run, {noise.psnr: preparation.build(run.entry, noise) for noise in noises}) for run in runs]
     with preparation.display.status("Scoring under noise"):
-        outcomes = zip(runs, call_each(score_noisy, calls, share), strict=True)
-        return [f"{run.name}, under noise: {error}" for run, error in outcomes if error]
+        errors = workers.call_each(score_noisy, calls, placement.share, placement.at_once)
+        return [f"{run.name}, under noise: {error}" for run, error in zip(runs, errors, strict=True) if error]
 
 
-def _measure_times(preparation: Preparation, runs: Sequence[Run], share: Share) -> list[str]:
+def _measure_times(
+    preparation: Preparation, workers: Workers, runs: Sequence[Run], share: Share
+) -> list[str]:
     """One after another, and only now that all else is over."""
     from hctnet_ray.runs.rescore import measure_time
 
-    failures = []
     with preparation.display.status("Timing the models"):
         for run in runs:
             preparation.build(run.entry)
-            (error,) = call_each(measure_time, [(run, preparation.milliseconds_per_scan(run.entry))], share)
-            failures += [f"{run.name}, being timed: {error}"] if error else []
-    return failures
+        calls = [(run, preparation.milliseconds_per_scan(run.entry)) for run in runs]
+        errors = workers.call_each(measure_time, calls, share)
+        return [f"{run.name}, being timed: {error}" for run, error in zip(runs, errors, strict=True) if error]

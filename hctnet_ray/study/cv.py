@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
+from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.errors import InputError, StudyError
 from hctnet_ray.runs.run import Run
-from hctnet_ray.study.conduct import conduct, preview
+from hctnet_ray.study.conduct import conduct, preview, require_resources
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.examples import write_examples
 from hctnet_ray.study.final import add_final, check_final
-from hctnet_ray.study.folder import claimed, output_folder, write_definition
+from hctnet_ray.study.folder import write_definition
 from hctnet_ray.study.manifest import Manifest
 from hctnet_ray.study.models import publish_models
 from hctnet_ray.study.options import Options, settings_from
+from hctnet_ray.study.output import Output
 from hctnet_ray.study.plan import by_entry, plan_manifest, plan_runs
 from hctnet_ray.study.preparation import Preparation, prepare
 from hctnet_ray.study.results import Gatherer, Study, write_results
@@ -28,8 +30,9 @@ def cross_validate(
     quiet: bool = False,
     **options: Unpack[Options],
 ) -> Study:
-    """Cross-validate methods on `data`, a folder or a table, and write the study to the folder `out`.
+    """Cross-validate methods on `data`, a folder or a table, and write the study to `out`.
 
+    `out` is a folder or an `s3://` address.
     The options are those of `hctnet cv`, with `settings` for `--set`. The same call again resumes.
     `final` also trains the best method by validation score, or the one that it names, on all patients.
     Raises `InputError` for data, settings or resources that cannot be used, and `StudyError`, after writing
@@ -38,12 +41,14 @@ def cross_validate(
         study = cross_validate("scans", "runs/first", preset="small", settings={"train.lr": 1e-3})
         study.summary.methods["hctnet"].metrics["oa"].mean
     """
-    settings, folder, display = settings_from(**options), output_folder(out, data), Display(quiet)
+    settings, display = settings_from(**options), Display(quiet)
+    output = Output.at(out, settings.resources.cache).require_safe(data)
     if searched := [key for key in options.get("settings") or () if key.startswith("tune")]:
         raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")
-    preparation = prepare(data, folder, settings, display)
+    require_resources(settings, output)
+    preparation = prepare(data, output, settings, display)
     runs = plan_runs(preparation, settings.entries)
-    with claimed(folder):
+    with output.claimed() as folder:
         manifest = plan_manifest(preparation, runs)
         check_final(final, [entry.label for entry in manifest.entries])
         display.data(preparation.design, preparation.notes)
@@ -57,12 +62,16 @@ def cross_validate(
 
 
 def complete(
-    preparation: Preparation, runs: Sequence[Run], manifest: Manifest, final: bool | str = False
+    preparation: Preparation,
+    runs: Sequence[Run],
+    manifest: Manifest,
+    final: bool | str = False,
+    workers: Workers | None = None,
 ) -> Study:
     """Train what is missing of a defined study, and derive the rest of its folder."""
     folder, settings = preparation.design.study, preparation.settings.report
     preparation.list_skipped()
-    failures = conduct(preparation, runs)
+    failures = conduct(preparation, runs, workers)
     manifest.notes = list(dict.fromkeys([*manifest.notes, *preparation.notes]))
     manifest.write(folder)
     publish_models(folder, manifest, settings.metric)
@@ -72,7 +81,7 @@ def complete(
             named = next((run.entry.method for run in runs if run.entry.label == entry.label), None)
             write_examples(folder, preparation.dataset.root, entry, manifest.classes, named)
         summary = write_results(folder, manifest, entries, settings)
-    preparation.display.results(summary, folder)
+    preparation.display.results(summary, preparation.output)
     if final and not failures and (failed := add_final(preparation, runs, final)):
         raise StudyError(f"The study is complete, but its final model failed: {' '.join(failed)}")
     if failures:

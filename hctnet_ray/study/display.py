@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -15,6 +14,7 @@ from hctnet_ray.reporting.wording import plural
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.forecast import Forecast
+from hctnet_ray.study.output import Output
 
 if TYPE_CHECKING:
     from hctnet_ray.tuning.space import Space
@@ -72,13 +72,14 @@ class Display:
     def devices(self, forecast: Forecast, cluster: str | None, count: int, unit: str = "run") -> None:
         placement, nodes = forecast.placement, forecast.nodes
         where = f"{plural(len(nodes), 'node')} at {cluster}" if cluster else "this machine"
-        each = plural(placement.share.cpus, "core")
         if placement.share.gpus:
-            has, each = plural(sum(n.gpus for n in nodes), "GPU"), f"{placement.share.gpus:g} GPU and {each}"
+            has = plural(sum(node.gpus for node in nodes), "GPU")
         else:
             has = plural(sum(node.cpus for node in nodes), "CPU core")
         at_once = plural(min(placement.at_once, count), unit)
-        self.row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, each with {each}")
+        more = ", and more as the cluster grows" * bool(placement.beyond and count > placement.at_once)
+        each = f"each with {placement.share}{more}"
+        self.row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, {each}")
 
     def search(self, space: "Space", settings: StudySettings) -> None:
         limit = f" or {settings.tune.minutes:g} minutes" if settings.tune.minutes else ""
@@ -95,16 +96,18 @@ class Display:
     def time(self, forecast: Forecast) -> None:
         self.row("Time", f"about {duration(forecast.total)} of training, if no run stops early")
 
-    def results(self, summary: Summary, folder: Path) -> None:
+    def results(self, summary: Summary, output: Output) -> None:
         from hctnet_ray.reporting.terminal import show_summary
 
         self.console.print()
         show_summary(summary, self.console)
         self.console.print()
-        self.row("Report", str(folder / "report.html"))
+        if output.mirror:
+            self.row("Study", f"{output}, of which this machine keeps a copy")
+        self.row("Report", str(output.folder / "report.html"))
 
-    def watch(self, folder: Path) -> None:
-        self.row("Watch", f"tensorboard --logdir {shlex.quote(str(folder / 'tensorboard'))}")
+    def watch(self, output: Output) -> None:
+        self.row("Watch", f"tensorboard --logdir {shlex.quote(f'{output}/tensorboard')}")
 
     def row(self, title: str, text: str) -> None:
         self.console.print(f"{title:<9}", style="bold", end="")

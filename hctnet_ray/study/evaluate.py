@@ -34,7 +34,7 @@ from hctnet_ray.runs.seen import require_unseen
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.evaluation import EVALUATION, Evaluation, Scored, predictions_path
 from hctnet_ray.study.examples import explained_examples, store_examples
-from hctnet_ray.study.folder import claimed, output_folder
+from hctnet_ray.study.output import Output
 from hctnet_ray.study.results import Study
 
 
@@ -59,7 +59,7 @@ def evaluate(
     learned from are refused, and so are their patients unless `settings.independent_ids`.
     """
     settings, report, display = settings or DataSettings(), report or ReportSettings(), Display(quiet)
-    folder = output_folder(out, data, [EVALUATION])
+    output = Output.at(out).require_safe(data, [EVALUATION])
     names = [
         name for name in (methods.split(",") if isinstance(methods, str) else methods or ()) if name.strip()
     ]
@@ -83,7 +83,7 @@ def evaluate(
     identity = fingerprint(dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated)
     runs = [member.description.provenance.run for member in members]
 
-    with claimed(folder):
+    with output.claimed([EVALUATION]) as folder:
         # An earlier evaluation may be repeated, or extended by more models.
         if (earlier := Evaluation.find(folder)) and (
             earlier.data != identity or set(earlier.runs) - set(runs)
@@ -125,7 +125,7 @@ def evaluate(
         if checked.skipped:
             write_csv(pd.DataFrame({"image": checked.skipped}), folder / "skipped.csv")
         summary = evaluation.write_report(folder, report)
-    display.results(summary, folder)
+    display.results(summary, output)
     return Study(folder, summary)
 
 

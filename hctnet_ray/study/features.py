@@ -17,6 +17,7 @@ from hctnet_ray.data.survey import survey_with_masks
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.features.table import feature_table
+from hctnet_ray.files import local_path
 
 
 def extract_features(
@@ -33,7 +34,7 @@ def extract_features(
     `attrs["notes"]` of the result says what was left out or assumed.
     """
     source, data_settings = Path(data).expanduser(), data_settings or DataSettings()
-    target = _free(Path(out).expanduser(), source) if out is not None else None
+    target = _free(local_path(out), source) if out is not None else None
     cache = cache_folder()
     dataset = _readable(find_dataset(source, data_settings, labelled=False), data_settings, cache)
     table = feature_table(dataset, settings or FeatureSettings(), cache, progress=progress)

@@ -1,16 +1,17 @@
 """Where a study's runs will train, and how long that should take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.study import ResourceSettings
-from hctnet_ray.distributed.capacity import Node, Placement, find_nodes, place
-from hctnet_ray.distributed.worker import call_each
+from hctnet_ray.distributed.capacity import Node, Placement, place
+from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.run import Run
 
 START_UP_S = 6  # of a Ray Train run
+MOST_ASKED = 64  # runs for which an autoscaler is asked at once
 DESCRIPTOR_S = 0.003  # for each training scan
 
 
@@ -23,19 +24,11 @@ class Forecast:
 
     @property
     def total(self) -> float:
-        return makespan(list(self.seconds.values()), self.placement.at_once)
-
-
-def makespan(durations: Sequence[float], at_once: int) -> float:
-    """When the last ends, if each starts in turn as soon as there is room."""
-    ends = [0.0] * at_once
-    for duration in durations:
-        ends[ends.index(min(ends))] += duration
-    return max(ends)
+        return self.placement.makespan(list(self.seconds.values()))
 
 
 def forecast(
-    pending: Sequence[Run], planned: int, resources: ResourceSettings, together: int = 1
+    workers: Workers, pending: Sequence[Run], planned: int, resources: ResourceSettings, together: int = 1
 ) -> Forecast:
     """Cores are shared among all `planned` runs, so that a resumed study computes as an unbroken one.
 
@@ -43,16 +36,16 @@ def forecast(
     """
     from hctnet_ray.runs.pace import Pace, measure_pace
 
-    nodes = find_nodes()
     if pending and not any(run.sources.store for run in pending):
-        resources = resources.model_copy(update={"gpus_per_run": 0})
+        resources = resources.model_copy(update={"gpus_per_run": 0, "workers_per_run": 1})
+    nodes = workers.nodes(resources)
     first = place(nodes, resources, planned).share
     networks = {run.entry.label: run for run in pending if run.entry.is_network}
     calls = [(run.entry, len(run.classes), run.start) for run in networks.values()]
     paces: dict[str, Pace] = {}
     for (label, run), pace in zip(
         networks.items(),
-        call_each(measure_pace, calls, first),
+        workers.call_each(measure_pace, calls, first),
         strict=True,
     ):
         if isinstance(pace, Pace):
@@ -69,7 +62,9 @@ def forecast(
     placement = place(
         nodes, resources, planned, memory, min((p.gpu_memory for p in paces.values()), default=0)
     )
-    turns = placement.per_gpu or 1  # at worst, runs that share a GPU take turns
+    if workers.grows:
+        placement = replace(placement, crowd=0, beyond=MOST_ASKED)
+    turns = (placement.per_gpu or 1) / placement.share.workers  # at worst, runs that share a GPU take turns
 
     def seconds(run: Run) -> float:
         pace = paces.get(run.entry.label)

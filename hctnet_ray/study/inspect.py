@@ -15,7 +15,7 @@ from hctnet_ray.data.inspection import Inspection, without_retina
 from hctnet_ray.data.splits import make_splits
 from hctnet_ray.data.survey import memory_path
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import replacing, write_json
+from hctnet_ray.files import local_path, replacing, write_json
 from hctnet_ray.reporting.bar import bar
 from hctnet_ray.reporting.inspection import contact_sheet
 
@@ -38,7 +38,7 @@ def inspect(
     The folder `out` gets `contact-sheet.png` and `inspection.json`. Without it the sheet goes to the cache.
     """
     source = Path(data).expanduser()
-    folder = None if out is None else Path(out).expanduser().absolute()
+    folder = None if out is None else local_path(out).absolute()
     if folder and source.is_dir() and folder.resolve().is_relative_to(source.resolve()):
         raise InputError(f"In {out} the contact sheet would be taken for a scan. Write it outside {data}.")
     cache = cache_folder(cache)

@@ -109,11 +109,6 @@ class Manifest(BaseModel):
             return cls.model_validate(content)
         except InputError:
             raise
-        except (FileNotFoundError, NotADirectoryError):
-            raise InputError(
-                f"{study} holds no study. Give the folder that was --out of `hctnet cv` or `hctnet tune`. "
-                "To rebuild the report of `compare`, run that command again."
-            ) from None
         except (ValidationError, ValueError, KeyError, TypeError):
             raise InputError(
                 f"{study / NAME} is damaged. Delete it and run the study's command again."
@@ -162,3 +157,10 @@ class Manifest(BaseModel):
                 yield f"split.{key} was {earlier.split.get(key)}, and is now {self.split[key]}"
             if not changed:
                 yield "the patients or their folds have changed"
+
+
+def no_study(place: object) -> InputError:
+    return InputError(
+        f"{place} holds no study. Give the folder that was --out of `hctnet cv` or `hctnet tune`. "
+        "To rebuild the report of `compare`, run that command again."
+    )

@@ -1,5 +1,6 @@
 """`models/<label>/`: each entry's saved models, with their cards."""
 
+import filecmp
 import os
 import shutil
 from pathlib import Path
@@ -29,7 +30,7 @@ def publish(run: RunFolder, target: Path) -> None:
     """Files are hard links where the file system has them, so they take no more room."""
 
     def link(source: str, target: str) -> None:
-        if Path(target).exists() and Path(target).samefile(source):
+        if Path(target).exists() and filecmp.cmp(source, target):
             return
         Path(target).unlink(missing_ok=True)
         try:

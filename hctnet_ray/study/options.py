@@ -7,6 +7,7 @@ from typing import Any, TypedDict, Unpack
 from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file
+from hctnet_ray.storage.mirror import local_file
 from hctnet_ray.study.origin import find_origin
 
 
@@ -46,7 +47,7 @@ def settings_from(**options: Unpack[Options]) -> StudySettings:
     flags = {key: value for name, key in _KEYS.items() if (value := options.get(name)) is not None}
     config, start = options.get("config"), options.get("init_from")
     return resolve(
-        read_study_file(Path(config).expanduser()) if config else None,
+        read_study_file(local_file(config)) if config else None,
         flags | dict(options.get("settings") or {}),
         options.get("methods"),
         options.get("epochs"),

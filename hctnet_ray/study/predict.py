@@ -19,12 +19,13 @@ from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.tables import append_csv
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import replacing
+from hctnet_ray.files import local_path, replacing
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.grouping import Grouping, check_unit
 from hctnet_ray.inference.model import BATCH, NO_MAP, TrainedModel, batches, load_model
 from hctnet_ray.inference.sources import Scan, Source, list_scans
 from hctnet_ray.runs.run import FINAL
+from hctnet_ray.storage.remote import Remote
 
 
 @dataclass
@@ -66,11 +67,11 @@ def predict(
     `explain` is a folder for a picture of each scan's evidence. With `ray` or an `address`, the batches are
     spread over Ray, whose nodes must see the models and the scans at the same paths.
     """
-    pictures = Path(explain).expanduser().absolute() if explain else None
+    pictures = local_path(explain, "--explain").absolute() if explain else None
     if pictures and pictures.is_file():
         raise InputError(f"--explain must name a folder, and {explain} is a file.")
     if out is not None:
-        _require_replaceable(Path(out).expanduser())
+        _require_replaceable(local_path(out))
     load = partial(load_model, method=method, fold=fold, calibrated=calibrated, factory=factory)
     spreads = ray or address is not None
     model = load(source, device="cpu" if spreads else device)
@@ -97,7 +98,9 @@ def predict(
             from hctnet_ray.distributed.runtime import connected
 
             stack.enter_context(connected(address, cache_folder(), cache_folder() / "predict-ray.log"))
-            remote = partial(_load_in, Path.cwd(), partial(load, model.folder))
+            remote = partial(
+                _load_in, Path.cwd(), partial(load, source if Remote.of(source) else model.folder)
+            )
             workers = -(-len(listing) // BATCH)
             results = stack.enter_context(
                 closing(spread(remote, _classify, calls, workers, model.is_network and device != "cpu"))

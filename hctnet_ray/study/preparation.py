@@ -25,6 +25,7 @@ from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Sources
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.origin import check_overlap
+from hctnet_ray.study.output import Output
 
 TIMED_SCANS = 8
 
@@ -32,6 +33,7 @@ TIMED_SCANS = 8
 @dataclass
 class Preparation:
     settings: StudySettings
+    output: Output
     design: Design
     audit: Audit
     cache: Path
@@ -125,7 +127,7 @@ class Preparation:
             self.display.note(note)
 
 
-def prepare(data: str | Path, folder: Path, settings: StudySettings, display: Display) -> Preparation:
+def prepare(data: str | Path, output: Output, settings: StudySettings, display: Display) -> Preparation:
     cache = cache_folder(settings.resources.cache)
     found = find_dataset(Path(data).expanduser(), settings.data)
     with display.bar("Checking scans", len(found)) as advance:
@@ -137,7 +139,7 @@ def prepare(data: str | Path, folder: Path, settings: StudySettings, display: Di
     splits = make_splits(dataset, settings.split, settings.seed)
     notes = list(dict.fromkeys([*dataset.notes, *(finding.summary for finding in checked.findings)]))
     design, cluster = (
-        Design(folder, dataset, splits, settings.seed),
+        Design(output.folder, dataset, splits, settings.seed),
         named_cluster(settings.resources.address),
     )
-    return Preparation(settings, design, checked, cache, display, notes, cluster)
+    return Preparation(settings, output, design, checked, cache, display, notes, cluster)

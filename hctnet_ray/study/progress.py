@@ -11,7 +11,7 @@ from rich.table import Table
 
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study.display import duration
-from hctnet_ray.study.forecast import START_UP_S, Forecast, makespan
+from hctnet_ray.study.forecast import START_UP_S, Forecast
 
 LOG_EVERY_S = 15  # where the output is a file, such as a job's log
 
@@ -41,7 +41,7 @@ class FoldProgress:
         now = time.monotonic()
         for run in [run for run in self.curves if run not in active]:
             del self.curves[run]
-            outcome = self._scores(run.folder.read_curves()) if run.folder.finished else "failed"
+            outcome = self._scores(run.folder.read_curves()) if run.folder.finished else self._failure(run)
             self.console.print(f"{run.name}: {'finished, ' * run.folder.finished}{outcome}", soft_wrap=True)
         self.waiting = [run for run in self.waiting if run not in active]
         for run in active:
@@ -76,11 +76,15 @@ class FoldProgress:
             left = f"{duration(self._left(run))} left"
             table.add_row(run.name, bar, f"{len(curves)}/{run.epochs}", self._scores(curves), left)
         unfinished = [*self.curves, *self.waiting]
-        left = duration(makespan([self._left(run) for run in unfinished], self.forecast.placement.at_once))
+        left = duration(self.forecast.placement.makespan([self._left(run) for run in unfinished]))
         done = self.total - len(unfinished)
         bar = ProgressBar(self.total, done, width=14)
         table.add_row("All runs", bar, f"{done}/{self.total}", "", f"{left} left", style="bold")
         return table
+
+    @staticmethod
+    def _failure(run: Run) -> str:
+        return "failed" if run.folder.error.exists() else "interrupted, and will go on from its last epoch"
 
     @staticmethod
     def _scores(curves: Sequence[dict[str, Any]]) -> str:

@@ -15,10 +15,11 @@ from hctnet_ray.files import read_json, replacing
 from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results, Timing
 from hctnet_ray.runs.folder import RunFolder
-from hctnet_ray.study.evaluation import Evaluation, predictions_path
+from hctnet_ray.study.evaluation import EVALUATION, Evaluation, predictions_path
 from hctnet_ray.study.examples import read_examples, remove_examples
-from hctnet_ray.study.folder import claimed, stored_settings
-from hctnet_ray.study.manifest import EntryRecord, Manifest, RunRecord
+from hctnet_ray.study.folder import stored_settings
+from hctnet_ray.study.manifest import NAME, EntryRecord, Manifest, RunRecord, no_study
+from hctnet_ray.study.output import Output
 from hctnet_ray.study.trial_table import stored_searches
 
 Finished = Sequence[tuple[RunRecord, RunFolder]]
@@ -26,7 +27,7 @@ Finished = Sequence[tuple[RunRecord, RunFolder]]
 
 @dataclass(frozen=True)
 class Study:
-    """A study's folder, and its statistics unless it was only planned."""
+    """A study's folder or the copy of a remote one, and its statistics unless it was only planned."""
 
     folder: Path
     summary: Summary | None = None
@@ -52,16 +53,17 @@ def report(
 
     The arguments replace the study's `report` settings, for this report only.
     """
-    folder = Path(study).expanduser().resolve()
+    output, marks = Output.at(study), (NAME, EVALUATION)
     given = {"metric": metric, "reference": reference, "positive": positive, "examples": examples}
     changes = {name: value for name, value in given.items() if value is not None}
-    if evaluation := Evaluation.find(folder):
-        with claimed(folder):
+    if not output.holds(marks):
+        raise no_study(output)
+    with output.claimed(marks) as folder:
+        if evaluation := Evaluation.find(folder):
             settings = build(ReportSettings, evaluation.report.model_dump() | changes)
             return evaluation.write_report(folder, settings)
-    manifest = Manifest.read(folder)
-    values = stored_settings(folder).report.model_dump() | changes
-    with claimed(folder):
+        manifest = Manifest.read(folder)
+        values = stored_settings(folder).report.model_dump() | changes
         entries = Gatherer(folder, manifest).entries()
         if all(entry.test.empty for entry in entries):
             raise InputError(f"{folder} has no finished runs yet. Run the study's command to train them.")

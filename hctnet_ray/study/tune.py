@@ -13,15 +13,17 @@ from hctnet_ray.config.study import StudySettings
 from hctnet_ray.data.splits import TEST, inner_splits
 from hctnet_ray.data.tables import write_csv
 from hctnet_ray.distributed.capacity import Placement
+from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.errors import InputError, StudyError
 from hctnet_ray.files import fingerprint
 from hctnet_ray.runs.run import Run
 from hctnet_ray.study import conduct, optimism
 from hctnet_ray.study.cv import complete
 from hctnet_ray.study.display import Display
-from hctnet_ray.study.folder import claimed, earlier_manifest, output_folder, write_definition, write_settings
-from hctnet_ray.study.forecast import forecast
+from hctnet_ray.study.folder import earlier_manifest, write_definition, write_settings
+from hctnet_ray.study.forecast import Forecast, forecast
 from hctnet_ray.study.options import Options, settings_from
+from hctnet_ray.study.output import Output
 from hctnet_ray.study.plan import fitted, plan_manifest, plan_runs
 from hctnet_ray.study.preparation import Preparation, prepare
 from hctnet_ray.study.results import Study
@@ -70,23 +72,24 @@ def tune(
     given = {key: value for key, value in limits.items() if value is not None}
     options["settings"] = given | dict(options.get("settings") or {})
     settings = _with_locked_patients(settings_from(**options))
-    folder, display = output_folder(out, data), Display(quiet)
-    preparation = prepare(data, folder, settings, display)
+    output, display = Output.at(out, settings.resources.cache).require_safe(data), Display(quiet)
+    conduct.require_resources(settings, output)
+    preparation = prepare(data, output, settings, display)
     *extractors, base = (fitted(entry, preparation.design) for entry in settings.entries)
     if extractors and extractors != [base.upstream]:
         raise InputError("A search takes one method. Name it with --methods, and give each its own --out.")
     space = Space.around(base, settings.tune.space)
     before = plan_runs(preparation, extractors)
     untuned = plan_runs(preparation, [base.model_copy(update={"label": f"{base.label}-untuned"})])
-    with claimed(folder), ExitStack() as stack:
-        searches = _plan_searches(preparation, space)
+    with output.claimed(), ExitStack() as stack:
+        searches, workers = _plan_searches(preparation, space), None
         display.data(preparation.design, preparation.notes)
         display.search(space, settings)
         if unfinished := [planned for planned in searches if planned.search.has_more()]:
             _begin(preparation, [*before, *plan_runs(preparation, [base]), *untuned])
-            stack.enter_context(conduct.ray_for(preparation))
+            workers = stack.enter_context(conduct.workers_for(preparation))
             for planned in unfinished:
-                _search(preparation, planned)
+                _search(preparation, workers, planned)
         _write_outcome(preparation, searches)
         winners = [
             run
@@ -97,7 +100,7 @@ def tune(
         runs = [*before, *winners, *untuned]
         manifest = plan_manifest(preparation, runs)
         write_definition(preparation.design, settings, manifest, tuned=True)
-        return complete(preparation, runs, manifest)
+        return complete(preparation, runs, manifest, workers=workers)
 
 
 def _with_locked_patients(settings: StudySettings) -> StudySettings:
@@ -179,11 +182,10 @@ def _begin(preparation: Preparation, runs: Sequence[Run]) -> None:
         )
     manifest = plan_manifest(preparation, runs).model_copy(update={"entries": []})
     write_definition(preparation.design, preparation.settings, manifest, tuned=True)
-    preparation.display.watch(folder)
+    preparation.display.watch(preparation.output)
 
 
-def _search(preparation: Preparation, planned: _Planned) -> None:
-    from hctnet_ray.distributed.trials import run_search
+def _search(preparation: Preparation, workers: Workers, planned: _Planned) -> None:
     from hctnet_ray.tuning.events import TrialEvents
 
     search, display, folder = planned.search, preparation.display, preparation.design.study
@@ -191,10 +193,12 @@ def _search(preparation: Preparation, planned: _Planned) -> None:
         display.say(f"Searching inside fold {planned.outer}", "bold")
     extractors = [run.upstream for run in planned.folds if run.upstream and not run.upstream.folder.finished]
     if extractors and (
-        failures := conduct.train(preparation, extractors, conduct.placed(preparation, extractors))
+        failures := conduct.train(
+            preparation, workers, extractors, conduct.placed(preparation, workers, extractors)
+        )
     ):
         raise StudyError("\n".join(["The extractor failed, so the search cannot start:", *failures]))
-    placement = _placement(preparation, planned)
+    placement = _placement(preparation, workers, planned)
     preparation.build(search.space.base)
     search.history.save()
     columns = search.space.columns
@@ -204,24 +208,28 @@ def _search(preparation: Preparation, planned: _Planned) -> None:
             TrialEvents(folder / "tensorboard" / search.history.folder.relative_to(folder), columns),
         ]
         try:
-            run_search(search, planned.folds, preparation.settings.report.metric, placement)
+            workers.search(search, planned.folds, preparation.settings.report.metric, placement)
         finally:
             _write_trials(folder)
 
 
-def _placement(preparation: Preparation, planned: _Planned) -> Placement:
+def _placement(preparation: Preparation, workers: Workers, planned: _Planned) -> Placement:
     """With room for the heaviest trial. If that cannot train at all, trials get a GPU each."""
-    resources, trials = preparation.settings.resources, preparation.settings.tune.trials
+    asked, trials = preparation.settings.resources, preparation.settings.tune.trials
     first, together = planned.folds[0], len(planned.folds)
+    gpus = asked.gpus_per_run and min(asked.gpus_per_run, 1)
+
+    def plan_for(run: Run, gpus: float | None) -> Forecast:
+        one_worker = asked.model_copy(update={"gpus_per_run": gpus, "workers_per_run": 1})
+        return forecast(workers, [run], trials, one_worker, together)
+
     with preparation.display.status("Trying a few steps"):
         try:
-            plan = forecast(
-                [replace(first, entry=planned.search.space.heaviest())], trials, resources, together
-            )
+            plan = plan_for(replace(first, entry=planned.search.space.heaviest()), gpus)
         except InputError:
-            plan = forecast([first], trials, resources, together)
-            if plan.placement.share.gpus and not resources.gpus_per_run:
-                plan = forecast([first], trials, resources.model_copy(update={"gpus_per_run": 1}), together)
+            plan = plan_for(first, gpus)
+            if plan.placement.share.gpus and not gpus:
+                plan = plan_for(first, 1)
     preparation.display.devices(plan, preparation.cluster, trials, "trial")
     return plan.placement
 

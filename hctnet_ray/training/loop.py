@@ -16,6 +16,7 @@ from hctnet_ray.training.batches import Scans
 from hctnet_ray.training.devices import mixed_dtype
 from hctnet_ray.training.optimisation import learning_rate, make_loss, make_optimizer
 from hctnet_ray.training.scoring import over_scans
+from hctnet_ray.training.team import Team
 
 
 class Loop:
@@ -29,6 +30,7 @@ class Loop:
         classes: int,
         settings: TrainSettings,
         seed: int,
+        team: Team = Team(),
     ) -> None:
         assert settings.epochs is not None
         self.settings, self.seed, self.scans, self.epochs = settings, seed, scans, settings.epochs
@@ -41,6 +43,7 @@ class Loop:
             assert classifier.head is not None
             self.embeddings = over_scans(classifier.eval().embed, scans, settings.batch_size, self.dtype)
             self.trained = classifier.head
+        self.team, self.forward = team, team.parallel(self.trained)
         # A last batch of one scan is skipped: it would break batch normalisation.
         self.batch_size = min(settings.batch_size, len(scans))
         self.steps = len(scans) // self.batch_size + (len(scans) % self.batch_size > 1)
@@ -69,8 +72,12 @@ class Loop:
             for norm, momentum in self.norms:
                 # A plain mean at first, or a short training would be scored with the initial statistics.
                 norm.momentum = max(momentum, 1 / (epoch * self.steps + step + 1))
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
-                loss = self.loss(self.trained(inputs), targets)
+            part, weight = self.team.part(len(targets)), self.team.weight(len(targets))
+            with (
+                torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None),
+                self.team.whole_batches(),
+            ):
+                loss = weight * self.loss(self.forward(inputs[part]), targets[part])
             self.scaler.scale(loss).backward()
             self.scaler.step(self.optimizer)
             self.scaler.update()
@@ -78,7 +85,7 @@ class Loop:
             losses.append(loss.detach())
             if self.averaged:
                 self._average(epoch * self.steps + step)
-        finite = list(filter(math.isfinite, torch.stack(losses).tolist()))
+        finite = list(filter(math.isfinite, self.team.mean(torch.stack(losses)).tolist()))
         # In fp16 a step may overflow without harm, since the scaler skips it.
         if len(finite) < self.steps / (2 if self.scaler.is_enabled() else 1):
             raise FloatingPointError(f"The loss is not a number in epoch {epoch + 1}. Try a lower train.lr.")

@@ -10,6 +10,7 @@ import optuna
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.search import TuneSettings
 from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.folder import CHECKPOINTS
 from hctnet_ray.runs.run import Sources
 from hctnet_ray.tuning.history import History, Status, Step, Trial
 from hctnet_ray.tuning.space import Point, Space
@@ -25,7 +26,7 @@ class Assignment:
     number: int
     entry: Entry
     sources: Sources
-    checkpoint: Path
+    checkpoints: Path
 
 
 class Search:
@@ -79,7 +80,7 @@ class Search:
         entry = self.space.base.changed(trial.point)
         self._tried.add(self._identity(entry))
         self._changed(trial)
-        return Assignment(trial.number, entry, self.build(entry), self._checkpoint(trial))
+        return Assignment(trial.number, entry, self.build(entry), self.checkpoints(trial))
 
     def advance(self, number: int, step: Step) -> Trial:
         trial = self.history.trials[number]
@@ -96,17 +97,19 @@ class Search:
             trial.status, trial.error = status, error
             self._changed(trial)
 
+    def interrupt(self, number: int) -> None:
+        """Its worker died, so it is assigned again."""
+        self._interrupted.append(self.history.trials[number])
+
+    def checkpoints(self, trial: Trial) -> Path:
+        return self.history.folder / CHECKPOINTS / fingerprint(self.history.definition, trial.point)
+
     def _seconds(self) -> float:
         return time.monotonic() - self._began if self._began else self.history.seconds
-
-    def _checkpoint(self, trial: Trial) -> Path:
-        return self.history.folder / "checkpoints" / f"{fingerprint(self.history.definition, trial.point)}.pt"
 
     def _changed(self, trial: Trial) -> None:
         trial.seconds = self.history.seconds = self._seconds()
         self.history.save()
-        if trial.status != "running":
-            self._checkpoint(trial).unlink(missing_ok=True)
         for watch in self.watchers:
             watch(trial)
 

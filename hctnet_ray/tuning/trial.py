@@ -3,13 +3,13 @@
 It trains with the code of `cv`, and never reads a test row.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
 
-from hctnet_ray.runs.checkpoint import load_checkpoint, save_checkpoint
+from hctnet_ray.runs.checkpoint import Checkpoints
 from hctnet_ray.runs.execute import Fit
 from hctnet_ray.runs.run import Run
 from hctnet_ray.runs.validation import validation_scores
@@ -18,8 +18,12 @@ from hctnet_ray.tuning.search import Assignment
 
 
 def trial_steps(
-    assignment: Assignment, folds: Sequence[Run], metric: str, device: torch.device
-) -> Iterator[Step]:
+    assignment: Assignment,
+    folds: Sequence[Run],
+    metric: str,
+    device: torch.device,
+    stored: Callable[[], None] = lambda: None,
+) -> Generator[Step, None, None]:
     """`folds` are the runs of the search's base entry. The last step scores the models that are kept."""
     runs = [
         replace(run, entry=assignment.entry, sources=assignment.sources, test=run.test[:0]) for run in folds
@@ -33,23 +37,23 @@ def trial_steps(
         score, loss = (np.mean([row[f"validation_{name}"] or 0 for row in rows]) for name in (metric, "loss"))
         return Step(progress=progress, score=float(score), loss=float(loss))
 
-    if saved := load_checkpoint(assignment.checkpoint, device):
-        for fit, state, curves in zip(fits, saved["learners"], saved["curves"], strict=True):
-            fit.learner.resume(state)
-            fit.curves = curves
-        steps = saved["steps"]
-        yield from (Step(**step) for step in steps)
-    while True:
-        rows = [fit.curves[-1] if fit.learner.finished else fit.advance() for fit in fits]
-        if all(fit.learner.finished for fit in fits):
-            break
-        step = mean(rows, (len(steps) + 1) / fits[0].learner.epochs)
-        steps.append(step.model_dump())
-        if all(states := [fit.learner.state() for fit in fits]):
-            save_checkpoint(
-                assignment.checkpoint,
-                {"learners": states, "curves": [f.curves for f in fits], "steps": steps},
-            )
-        yield step
+    with Checkpoints(assignment.checkpoints) as checkpoints:
+        if saved := checkpoints.latest():
+            for fit, state, curves in zip(fits, saved["learners"], saved["curves"], strict=True):
+                fit.learner.resume(state)
+                fit.curves = curves
+            steps = saved["steps"]
+            yield from (Step(**step) for step in steps)
+        del saved
+        while True:
+            rows = [fit.curves[-1] if fit.learner.finished else fit.advance() for fit in fits]
+            if all(fit.learner.finished for fit in fits):
+                break
+            step = mean(rows, (len(steps) + 1) / fits[0].learner.epochs)
+            steps.append(step.model_dump())
+            if all(states := [fit.learner.state() for fit in fits]):
+                content = {"learners": states, "curves": [fit.curves for fit in fits], "steps": steps}
+                checkpoints.save(len(steps), content, stored)
+            yield step
     kept = [(fit.fold, fit.learner.model().predict(fit.fold.inputs, fit.fold.validation)) for fit in fits]
     yield mean([validation_scores(fold, probabilities) for fold, probabilities in kept], 1)

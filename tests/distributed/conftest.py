@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -7,12 +8,16 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
+
+import hctnet_ray
 
 
 class Command:
     """A process with a new home and none of the variables that quieten Ray, and all that it starts."""
 
     def __init__(self, arguments, folder, **variables):
+        variables = {name: str(value) for name, value in variables.items()}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "NCCL_"))}
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.log = folder / f"{time.monotonic_ns()}.log"
@@ -21,6 +26,7 @@ class Command:
                 list(map(str, arguments)),
                 cwd=folder,
                 env=inherited | {"HOME": str(folder), "PATH": path} | variables,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,
             )
@@ -43,7 +49,11 @@ class Command:
         while not condition():
             assert time.monotonic() < deadline, self.output
             self.look()
-            time.sleep(0.5)
+            time.sleep(0.25)
+
+    def while_running(self, condition):
+        self.until(lambda: condition() or self.process.poll() is not None)
+        assert self.process.poll() is None, self.output
 
     def wait(self):
         self.until(lambda: self.process.poll() is not None)
@@ -56,11 +66,21 @@ class Command:
 
         return list(filter(alive, self.family))
 
+    def named(self, title):
+        """Its living processes whose command line has this in it."""
+        self.look()
+        found = []
+        for process in self.survivors():
+            with suppress(psutil.Error):
+                found += [process] * (title in " ".join(process.cmdline()))
+        return found
+
     def kill(self):
         self.look()
         for process in self.survivors():
             with suppress(psutil.Error):
                 process.kill()
+        self.process.stdin.close()
         self.process.wait()
 
     @property
@@ -99,3 +119,31 @@ def no_other_host():
 def flags(tiny):
     assignments = (f"--set={key}={value}" for key, value in tiny["settings"].items())
     return ["--preset", "small", *assignments]
+
+
+@pytest.fixture
+def unbroken(phantom_folder, tiny, without_ray, tmp_path):
+    """Gives the predictions of a study trained in this process, on one thread as a worker has."""
+
+    def predictions(**options):
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with without_ray():
+                study = hctnet_ray.cross_validate(
+                    phantom_folder, tmp_path / "unbroken", quiet=True, **tiny | options
+                )
+        finally:
+            torch.set_num_threads(threads)
+        return study.predictions("hctnet")
+
+    return predictions
+
+
+@pytest.fixture(scope="session")
+def own_mounts():
+    """A prefix that gives a command mounts of its own."""
+    prefix = ["unshare", "--mount", *["--map-root-user"] * (os.geteuid() != 0)]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("needs mount namespaces")
+    return prefix

@@ -76,6 +76,26 @@ def test_jobs_run_on_the_local_head(start, phantom_folder, flags, tmp_path):
     assert tune.process.returncode == 0, tune.output
     assert pd.read_csv(tmp_path / "tune" / "trials.csv")["status"].tolist() == ["completed"] * 2
 
+    long = ["python", "jobs/cv.py", phantom_folder, "--out", tmp_path / "long", *flags, "--epochs", 9999]
+    job = start(
+        "ray",
+        "job",
+        "submit",
+        "--address",
+        address,
+        "--working-dir",
+        work,
+        "--submission-id=long",
+        "--",
+        *long,
+    )
+    job.while_running(lambda: "epoch" in job.output.partition("Watch")[2])
+    assert head.named("RayTrainWorker")
+    assert start("ray", "job", "stop", "--address", address, "long").wait() == 0
+    head.until(lambda: not head.named("RayTrainWorker") + head.named("_Controller"), seconds=10)
+    job.wait()
+    assert "Run the same command again to resume." in job.output
+
     assert head.only_on_loopback, head.listened
     head.process.send_signal(signal.SIGTERM)
     head.wait()
@@ -140,13 +160,3 @@ def test_a_killed_search_resumes_with_its_history_and_stops_poor_trials(
         {"completed", "stopped"},
     )
     assert (trials["epochs"] == 16).equals(trials["status"] == "completed")
-
-
-def test_sigterm_stops_a_study_cleanly_and_says_how_to_resume(start, phantom_folder, flags):
-    study = start("hctnet", "cv", phantom_folder, "--out", "out", *flags, "--folds", 3, "--epochs", 9999)
-    study.until(lambda: "epoch" in study.output.partition("Watch")[2] or study.process.poll() is not None)
-    study.process.send_signal(signal.SIGTERM)
-    assert study.wait() == 130, study.output
-    assert study.output.endswith("Run the same command again to resume.\n")
-    assert "Traceback" not in study.output
-    study.until(lambda: not study.survivors(), seconds=20)

@@ -1,10 +1,16 @@
+import threading
+import time
+from contextlib import suppress
+from unittest.mock import patch
+
 import pandas as pd
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hctnet_ray.methods.interface import log_loss
-from hctnet_ray.runs.execute import execute
+from hctnet_ray.runs.checkpoint import Checkpoints
+from hctnet_ray.runs.execute import Fit, execute
 
 CPU = torch.device("cpu")
 
@@ -18,13 +24,21 @@ def runs(planned, phantom_folder, tiny, tmp_path):
     return plan
 
 
-def interrupt(run, after):
-    def report(row):
-        if row["epoch"] == after:
-            raise KeyboardInterrupt
+def train(run, until=None):
+    """The epochs that it trained. It is interrupted after the epoch `until`."""
+    advance, epochs = Fit.advance, []
 
-    with pytest.raises(KeyboardInterrupt):
-        execute(run, CPU, report)
+    def counted(fit):
+        while run.folder.curves.exists() and len(run.folder.read_curves()) < len(fit.curves):
+            time.sleep(0.01)  # so that no checkpoint is passed over
+        if len(fit.curves) == until:
+            raise KeyboardInterrupt
+        epochs.append(len(fit.curves) + 1)
+        return advance(fit)
+
+    with patch.object(Fit, "advance", counted), suppress(KeyboardInterrupt):
+        execute(run, CPU)
+    return epochs
 
 
 def events_of(run):
@@ -37,26 +51,37 @@ def events_of(run):
 def test_a_resumed_run_equals_an_unbroken_one(runs, settings):
     whole, broken = runs("whole", **settings)[0], runs("broken", **settings)[0]
     execute(whole, CPU)
-    interrupt(broken, after=2)
-    heard = []
-    execute(broken, CPU, heard.append)
-    assert [row["epoch"] for row in heard] == [3, 4]
+    assert (train(broken, until=2), train(broken)) == ([1, 2], [3, 4])
     assert pd.read_parquet(broken.folder.predictions("test")).equals(
         pd.read_parquet(whole.folder.predictions("test"))
     )
     assert [event.step for event in events_of(broken).Scalars("loss/train")] == [1, 2, 3, 4]
-    assert not broken.folder.checkpoint.exists()
+    assert not broken.folder.checkpoints.exists()
 
 
 @pytest.mark.parametrize(
     "damage", [lambda b: b[:1000], lambda b: b"", lambda b: b[:90_000] + bytes(999) + b[90_999:]]
 )
-def test_a_damaged_checkpoint_is_never_trained_on(runs, damage):
-    run, heard = runs()[0], []
-    interrupt(run, after=2)
-    run.folder.checkpoint.write_bytes(damage(run.folder.checkpoint.read_bytes()))
-    execute(run, CPU, heard.append)
-    assert [row["epoch"] for row in heard] == [1, 2, 3, 4]
+@pytest.mark.parametrize(("torn", "again"), [(1, [3, 4]), (2, [1, 2, 3, 4])])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_or_to_a_new_start(runs, damage, torn, again):
+    run = runs()[0]
+    train(run, until=3)
+    kept = sorted(run.folder.checkpoints.iterdir())
+    assert [path.name for path in kept] == ["epoch_000002.pt", "epoch_000003.pt"]
+    for path in (*kept[-torn:], run.folder.curves):
+        path.write_bytes(damage(path.read_bytes()))
+    assert train(run) == again
+
+
+def test_training_does_not_wait_for_a_slow_disk_and_its_last_state_is_stored(tmp_path):
+    disk, stored, weights = threading.Event(), [], torch.zeros(1)
+    with Checkpoints(tmp_path) as checkpoints:
+        for epoch in range(1, 6):
+            checkpoints.save(epoch, {"weights": weights.add_(1)}, lambda: stored.append(disk.wait()))
+        weights.zero_()
+        disk.set()
+    assert len(stored) <= 2
+    assert checkpoints.latest()["weights"] == 5
 
 
 def test_early_stopping_restores_the_best_epoch(runs):

@@ -3,8 +3,7 @@
 import ctypes
 import platform
 import re
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from hctnet_ray.distributed.capacity import Share
@@ -38,28 +37,9 @@ def is_out_of_memory(error: str) -> bool:
     return bool(re.search("MemoryError|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory", error))
 
 
-def _call(function: Callable[..., Any], share: Share, *arguments: Any) -> Any:
+def call_on(share: Share, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Its result, or its exception."""
     try:
         return function(*arguments, device=claim_device(share))
     except Exception as error:
         return error
-
-
-def call_each(function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], share: Share) -> Iterator[Any]:
-    """The result of each call, or its exception, in order. As Ray tasks if Ray is up, or else here."""
-    if not ((ray := sys.modules.get("ray")) and ray.is_initialized()):
-        import torch
-
-        threads = torch.get_num_threads()
-        try:
-            yield from (_call(function, share, *arguments) for arguments in calls)
-        finally:
-            torch.set_num_threads(threads)
-        return
-    # A process that has used a GPU holds some of its memory until it ends.
-    task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_calls=1 if share.gpus else 0)(_call)
-    for pending in [task.remote(function, share, *arguments) for arguments in calls]:
-        try:
-            yield ray.get(pending)
-        except ray.exceptions.RayError as error:
-            yield error

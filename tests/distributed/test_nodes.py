@@ -1,0 +1,155 @@
+"""Studies on several nodes, which see neither the scans nor the driver's cache."""
+
+import json
+import re
+import shutil
+import sys
+from importlib.resources import files
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+from hctnet_ray.storage.remote import Remote
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_other_host")]
+TWO_FOLDS = ["--folds", 2, "--set", "split.holdout=0.3"]
+
+
+@pytest.fixture
+def cluster(start, own_mounts, s3, phantom_folder, flags, tmp_path):
+    class Cluster:
+        private = tmp_path / "private"
+        scans = shutil.copytree(phantom_folder, private / "scans")
+        nodes = start(*own_mounts, sys.executable, Path(__file__).with_name("nodes.py"), private)
+
+        def tell(self, line):
+            done = self.nodes.output.count("done")
+            self.nodes.process.stdin.write(f"{line}\n".encode())
+            self.nodes.process.stdin.flush()
+            self.nodes.while_running(lambda: self.nodes.output.count("done") > done)
+
+        def run(self, command, out, *more):
+            address = re.search(r"listening (\S+)", self.nodes.output)[1]
+            arguments = [command, self.scans, "--out", out, "--address", address, *flags, *more]
+            return start("hctnet", *arguments, HCTNET_CACHE=self.private / "cache", PYTHONPATH=self.private)
+
+    made = Cluster()
+    made.tell("add")
+    made.tell("add")
+    return made
+
+
+def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbroken, tmp_path):
+    def curves():
+        names = (name for name in Remote.of(s3).files() if name.endswith("curves.json"))
+        return {name: (Remote.of(s3) / name).read() for name in names}
+
+    study = cluster.run("cv", s3, *TWO_FOLDS, "--epochs", 100)
+    study.while_running(lambda: sum(b'"epoch": 3' in rows for rows in curves().values()) == 2)
+    earlier = curves()
+    cluster.tell("remove")
+    assert study.wait() == 0, study.output
+    assert "2 runs at a time" in study.output
+    assert "interrupted, and will go on" in study.output
+    assert all(curves()[name].startswith(rows[:200]) for name, rows in earlier.items())
+    (Remote.of(s3) / "predictions/hctnet.parquet").download(tmp_path / "got.parquet")
+    settings = {"input.height": 32, "input.width": 64, "train.batch_size": 8, "split.holdout": 0.3}
+    assert pd.read_parquet(tmp_path / "got.parquet").equals(unbroken(folds=2, epochs=100, settings=settings))
+
+    cluster.tell("add")
+    stores = {path: path.stat().st_mtime_ns for path in tmp_path.glob("node*/copies/*/*.npy")}
+    assert len(stores) == 2
+    (cluster.private / "mine.py").write_text(
+        "from torch import nn\n"
+        "def build(classes): return nn.Sequential(nn.Flatten(), nn.Linear(32 * 64, classes))\n"
+    )
+    searched = Remote.of(f"{s3} searched")
+    more = ["--methods", "mine:build", "--trials", 2, "--epochs", 60, "--set", "tune.stopping=none"]
+    search = cluster.run("tune", searched, "--folds", 2, *more)
+    search.while_running(lambda: any("epoch_" in name for name in searched.files()))
+    for process in cluster.nodes.named("ImplicitFunc"):
+        process.kill()
+    assert search.wait() == 0, search.output
+    assert (searched / "trials.csv").read().count(b"completed") == 2
+    assert not any("epoch_" in name for name in searched.files())
+    assert {path: path.stat().st_mtime_ns for path in stores} == stores
+    assert len(list(tmp_path.glob("node2/copies/*/*.npy"))) == 1
+
+
+def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(cluster, unbroken, tmp_path):
+    unshared = cluster.run("cv", cluster.private / "out")
+    assert (unshared.wait(), "does not see that folder" in unshared.output) == (2, True), unshared.output
+    greedy = cluster.run("cv", "greedy", "--set", "resources.workers_per_run=3")
+    assert (greedy.wait(), "3 workers of 1 core" in greedy.output) == (2, True), greedy.output
+
+    settings = {"split.holdout": 0.3, "train.precision": "fp32", "train.lr": 3e-4}
+    changes = [f"--set={key}={value}" for key, value in (settings | {"resources.workers_per_run": 2}).items()]
+    study = cluster.run("cv", "shared", "--folds", 2, "--epochs", 3, *changes)
+    cluster.nodes.until(lambda: study.process.poll() is not None)
+    assert study.wait() == 0, study.output
+    assert "each with 2 workers" in study.output
+    assert cluster.nodes.only_on_loopback, cluster.nodes.listened
+    two = pd.read_parquet(tmp_path / "shared" / "predictions" / "hctnet.parquet")
+    sizes = {"input.height": 32, "input.width": 64, "train.batch_size": 8}
+    one = unbroken(folds=2, epochs=3, settings=sizes | settings)
+    assert two[["fold", "image"]].equals(one[["fold", "image"]])
+    assert two.filter(like="p_").to_numpy() == pytest.approx(one.filter(like="p_").to_numpy(), abs=2e-3)
+
+
+def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
+    start, phantom_folder, flags, tmp_path
+):
+    head_id = "f" * 51 + "00000"
+    kinds = {
+        "ray.head.default": {"resources": {"CPU": 2}, "node_config": {}, "max_workers": 0},
+        "gpu": {"resources": {"CPU": 1, "GPU": 1}, "node_config": {}, "min_workers": 0, "max_workers": 2},
+    }
+    scaling = yaml.safe_load((files("ray.autoscaler") / "local" / "defaults.yaml").read_text()) | {
+        "cluster_name": "simulated",
+        "provider": {
+            "type": "external",  # Ray's own provider of local processes, whose defaults its wheel lacks
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "disable_node_updaters": True,
+            "launch_multiple": True,
+        },
+        "available_node_types": kinds,
+        "head_node_type": "ray.head.default",
+        "max_workers": 2,
+        "head_start_ray_commands": [],
+        "worker_start_ray_commands": [],
+    }
+    (tmp_path / "scaling.yaml").write_text(yaml.safe_dump(scaling))
+    head = start(
+        *(sys.executable, "-m", "hctnet_ray.distributed.head", "--autoscaling-config", "scaling.yaml"),
+        *("--num-cpus", 2, "--include-dashboard", "false"),
+        RAY_FAKE_CLUSTER=1,
+        RAY_enable_autoscaler_v2=1,
+        RAY_CLOUD_INSTANCE_ID=head_id,
+        RAY_OVERRIDE_NODE_ID_FOR_TESTING=head_id,
+        RAY_NODE_TYPE_NAME="ray.head.default",
+        AUTOSCALER_UPDATE_INTERVAL_S=1,
+    )
+    head.while_running(lambda: "Ray runtime started" in head.output)
+
+    def run(out, *more):
+        command = ["cv", phantom_folder, "--out", out, "--address", "127.0.0.1:6379", *flags, *TWO_FOLDS]
+        return start("hctnet", *command, *more)
+
+    never = run("never", "--set", "resources.cpus_per_run=64", "--gpus-per-run", 1)
+    assert (never.wait(), "cannot grow to that" in never.output) == (2, True), never.output
+
+    first = run("first", "--epochs", 9999, "--gpus-per-run", 1)
+    head.until(lambda: len(head.named("RayTrainWorker")) == 2 or first.process.poll() is not None)
+    assert "more as the cluster grows" in first.output
+    assert all(
+        head_id not in " ".join(worker.parent().cmdline()).split("--node_id=")[1][:56]
+        for worker in head.named("RayTrainWorker")
+    )
+
+    second = run("second", "--set", "resources.wait_minutes=0.1")
+    assert second.wait() == 1, second.output
+    assert re.search(r"Waiting +for [\d.]+ GPU and 1 core, 0.1 min at most.* 2 GPUs, 0 free", second.output)
+    assert "No room for" in second.output
+    assert json.loads((tmp_path / "second" / "study.json").read_text())["scans"] == 36
