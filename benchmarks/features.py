@@ -16,7 +16,7 @@ import cv2
 from hctnet_ray.config.features import FeatureSettings
 from hctnet_ray.data.circle_phantoms import write_circle_phantoms
 from hctnet_ray.data.discovery import find_dataset
-from hctnet_ray.features.table import SCANS_PER_WORKER, feature_table
+from hctnet_ray.features.table import feature_table
 
 SIZES = {"Spectralis": (496, 768), "GOALS": (800, 1100)}
 
@@ -24,7 +24,7 @@ SIZES = {"Spectralis": (496, 768), "GOALS": (800, 1100)}
 def measure(name: str, source: Path) -> None:
     dataset = find_dataset(source, labelled=False)
     # So few scans stay in this process, whose CPU time is what is measured.
-    rows = dataset.table.sample(SCANS_PER_WORKER, replace=True, random_state=0)
+    rows = dataset.table.sample(100, replace=True, random_state=0)
     sample = replace(dataset, table=rows.reset_index(drop=True))
     feature_table(replace(sample, table=sample.table[:1]), FeatureSettings(), None)  # imports
     start = time.process_time()

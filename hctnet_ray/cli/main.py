@@ -1,5 +1,6 @@
 """The `hctnet` executable, and how each kind of failure ends it."""
 
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ for command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # or imports spend a third of their time collecting
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="hctnet")

@@ -60,6 +60,10 @@ class TrainSettings(Section):
     """Average the answers for a scan and its mirror image."""
     precision: Literal["mixed", "fp32"] = "mixed"
     """`mixed` trains in 16 bits where the device has them. Final scoring is always in fp32."""
+    compile: bool = False
+    """Train through `torch.compile`. All folds and trials on a node share its cache."""
+    cuda_graphs: bool = False
+    """Replay each step as one CUDA graph, on a GPU with bf16 or in fp32."""
 
     @property
     def frozen(self) -> bool:
@@ -74,6 +78,7 @@ class TrainSettings(Section):
             (self.schedule != "step", ["step_epochs", "step_factor"], f"train.schedule is {self.schedule}"),
             (self.loss != "cross-entropy", ["label_smoothing"], f"train.loss is {self.loss}"),
             (self.keep != "best", ["patience"], "train.keep is last"),
+            (self.optimizer == "adadelta", ["cuda_graphs"], "train.optimizer is adadelta"),
             (self.frozen, AUGMENTATION, "a frozen backbone sees each scan once"),
         ]
         return {key: reason for applies, keys, reason in rules if applies for key in keys}

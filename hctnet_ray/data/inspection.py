@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,14 +55,10 @@ def without_retina(dataset: Dataset, cache: Path, progress: Callable[[int], None
     path = memory_path(dataset.root, cache, f"retina{preprocessing.REVISION}")
     known = recall(path, ("digest", "found"))
     new = table[pd.Index(known["digest"]).get_indexer(table["digest"]) < 0].drop_duplicates("digest")
-
-    def has_retina(image: str) -> bool:
-        return preprocessing.prepare(read_scan(dataset.root, image), 16, 16, "retina")[1]
-
     progress(len(table) - len(new))
     if not new.empty:
         found = []
-        for has in on_all_cores(has_retina, new["image"]):
+        for has in on_all_cores(partial(_has_retina, dataset.root), new["image"], lot=8, traced=len(new)):
             found.append(has)
             progress(1)
         new = new[["digest"]].assign(found=found)
@@ -69,3 +66,7 @@ def without_retina(dataset: Dataset, cache: Path, progress: Callable[[int], None
         remember(path, known)
     missing = known.loc[~known["found"].astype(bool), "digest"]
     return table.loc[table["digest"].isin(missing), "image"].tolist()
+
+
+def _has_retina(root: Path, image: str) -> bool:
+    return preprocessing.prepare(read_scan(root, image), 16, 16, "retina")[1]

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from hctnet_ray import preprocessing
 from hctnet_ray.config.input import InputSettings
 from hctnet_ray.data import dali
 from hctnet_ray.data.cache import cache_section
-from hctnet_ray.data.cores import cores, on_all_cores
+from hctnet_ray.data.cores import cores, lots, on_all_cores
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
 from hctnet_ray.data.scans import digest, read_scan, split_frame
@@ -149,39 +149,43 @@ def _write(
 def _inputs(
     dataset: Dataset, settings: InputSettings, noise: Noise | None, gpu: bool
 ) -> Iterator[tuple[np.ndarray, bool]]:
-    def finish(row: _Row) -> tuple[np.ndarray, bool]:
-        scan, resized = row.scan, row.resized
-        # The digest proves that DALI saw what `read_scan` sees. A GPU's JPEG decoder rounds differently.
-        if scan is None or not ((gpu and row.format.startswith("JPEG")) or digest(scan) == row.digest):
-            scan, resized = read_scan(dataset.root, row.image), None
-            if digest(scan) != row.digest:
-                raise InputError(f"{row.image} changed while it was being read. Run the command again.")
-        if resized is not None:
-            return resized, True
-        scan = noise.add(scan, row.digest) if noise else scan
-        return preprocessing.prepare(scan, settings.height, settings.width, settings.crop)
-
     size = (settings.height, settings.width) if settings.crop == "none" and not noise else None
-    for done in on_all_cores(lambda rows: list(map(finish, rows)), _decoded(dataset, size, gpu)):
-        yield from done
+    pixels = max(int((dataset.table["height"] * dataset.table["width"]).max()), math.prod(size or ()))
+    lot = max(1, min(16, _BATCH_PIXELS // pixels))
+    rows, finish = (
+        _decoded(dataset, lot * cores(), size, gpu),
+        partial(_finish, dataset.root, settings, noise, gpu),
+    )
+    return on_all_cores(finish, rows, lot, traced=len(dataset) * (settings.crop == "retina"))
 
 
-def _decoded(dataset: Dataset, size: tuple[int, int] | None, gpu: bool) -> Iterator[list[_Row]]:
-    """The rows in small lots, with their pixels where DALI can read them."""
-    table = dataset.table
+def _finish(
+    root: Path, settings: InputSettings, noise: Noise | None, gpu: bool, row: _Row
+) -> tuple[np.ndarray, bool]:
+    scan, resized = row.scan, row.resized
+    # The digest proves that DALI saw what `read_scan` sees. A GPU's JPEG decoder rounds differently.
+    if scan is None or not ((gpu and row.format.startswith("JPEG")) or digest(scan) == row.digest):
+        scan, resized = read_scan(root, row.image), None
+        if digest(scan) != row.digest:
+            raise InputError(f"{row.image} changed while it was being read. Run the command again.")
+    if resized is not None:
+        return resized, True
+    scan = noise.add(scan, row.digest) if noise else scan
+    return preprocessing.prepare(scan, settings.height, settings.width, settings.crop)
+
+
+def _decoded(dataset: Dataset, batch: int, size: tuple[int, int] | None, gpu: bool) -> Iterator[_Row]:
+    """The rows, with their pixels where DALI can read them."""
     if gpu and not dali.installed():
         raise InputError("Decoding on a GPU needs NVIDIA DALI. Install nvidia-dali-cuda120, or use the CPU.")
-    pixels = max(int((table["height"] * table["width"]).max()), math.prod(size or ()))
-    lot = max(1, min(16, _BATCH_PIXELS // pixels))
-    batch = lot * cores()
     decoder = dali.Decoder(batch, size, gpu) if dali.installed() else None
-    rows = map(_Row, *(table[name].tolist() for name in ("image", "digest", "format")))
-    while part := list(islice(rows, batch)):
+    rows = map(_Row, *(dataset.table[name].tolist() for name in ("image", "digest", "format")))
+    for part in lots(rows, batch):
         if decoder and (chosen := [row for row in part if row.is_ordinary]):
             decoded = decoder([dataset.root / row.image for row in chosen])
             for row, (scan, resized) in zip(chosen, decoded or (), strict=False):
                 row.scan, row.resized = scan, resized
-        yield from (part[i : i + lot] for i in range(0, len(part), lot))
+        yield from part
 
 
 def _cannot_write(path: Path, shape: tuple[int, ...], cause: str) -> InputError:

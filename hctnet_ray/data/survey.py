@@ -59,15 +59,13 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
     if not stale:
         return known.take(rows).reset_index(drop=True)
 
-    def read(lot: list[str]) -> list[Facts]:
-        return [facts for name in lot for facts in _read(dataset.root / name, stale[name], stamps[name])]
+    def read(name: str) -> list[Facts]:
+        return _read(dataset.root / name, stale[name], stamps[name])
 
-    files = list(stale)
-    size = max(1, _LOT * len(stamps) // len(images))
     found: list[Facts] = []
-    for lot in on_all_cores(read, (files[i : i + size] for i in range(0, len(files), size))):
-        found += lot
-        report(len(lot))
+    for facts in on_all_cores(read, stale, lot=max(1, _LOT * len(stamps) // len(images))):
+        found += facts
+        report(len(facts))
     fresh = pd.DataFrame(found)
     known = pd.concat([known, fresh]).drop_duplicates("image", keep="last") if len(known) else fresh
     remember(path, known[known["problem"] == ""])  # a problem may be mended without touching the file

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class RayWorkers(Workers):
     def __init__(self, link: Link, joined: bool) -> None:
-        self.link, self.grows = link, joined and cluster_grows()
+        self.link, self.joined, self.grows = link, joined, joined and cluster_grows()
         self._has_no_gpus = False  # as the autoscaler has found
         if joined:
             require_fit_nodes(link.home)
@@ -53,6 +53,8 @@ class RayWorkers(Workers):
     def call_each(
         self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], share: Share, at_once: int = 1
     ) -> Iterator[Any]:
+        if not (self.joined or share.gpus) and min(at_once, len(calls)) == 1:
+            return super().call_each(function, calls, share)  # on the same cores, with torch imported already
         share, results = Share(share.cpus, share.gpus), dict[int, Any]()
         # A process that has used a GPU holds some of its memory until it ends.
         task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_calls=1 if share.gpus else 0)(_call)

@@ -6,15 +6,15 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hctnet_ray.distributed.capacity import Share
-
 if TYPE_CHECKING:
     import torch
+
+    from hctnet_ray.distributed.capacity import Share
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
-def claim_device(share: Share) -> "torch.device":
+def claim_device(share: "Share") -> "torch.device":
     """Set this process up for its share."""
     import torch
 
@@ -24,12 +24,16 @@ def claim_device(share: Share) -> "torch.device":
         torch.cuda.set_per_process_memory_fraction(float(share.gpus), device)
         torch.backends.cudnn.benchmark = True
         return device
+    keep_freed_memory()
+    return torch.device("cpu")
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each step returns its activations to the kernel, and faults them in again."""
     if platform.libc_ver()[0] == "glibc":
-        # Otherwise each step returns its activations to the kernel, and faults them in again.
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    return torch.device("cpu")
 
 
 def is_out_of_memory(error: str) -> bool:
@@ -37,7 +41,7 @@ def is_out_of_memory(error: str) -> bool:
     return bool(re.search("MemoryError|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory", error))
 
 
-def call_on(share: Share, function: Callable[..., Any], *arguments: Any) -> Any:
+def call_on(share: "Share", function: Callable[..., Any], *arguments: Any) -> Any:
     """Its result, or its exception."""
     try:
         return function(*arguments, device=claim_device(share))

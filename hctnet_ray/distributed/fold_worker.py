@@ -1,5 +1,6 @@
 """What each Ray Train worker of a run does."""
 
+import gc
 import socket
 import traceback
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
     from hctnet_ray.distributed.visit import Home
 
+RARE_COLLECTIONS = 100_000  # at Python's 700, a third of the time to import torch is spent collecting
+
 
 class RunFailed(Exception):
     """Holds the traceback of an exception that would only happen again."""
@@ -22,6 +25,7 @@ class RunFailed(Exception):
 
 def train_fold(stored: ray.ObjectRef, share: Share, home: "Home") -> None:
     """`stored` is the run."""
+    gc.set_threshold(RARE_COLLECTIONS)
     try:
         from hctnet_ray.distributed.visit import visiting
         from hctnet_ray.runs.execute import execute

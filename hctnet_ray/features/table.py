@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache as remembered
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from pyarrow import ArrowException
 
 from hctnet_ray import preprocessing
 from hctnet_ray.config.features import FeatureSettings
 from hctnet_ray.data.cache import cache_section
-from hctnet_ray.data.cores import cores
+from hctnet_ray.data.cores import on_all_cores
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
 from hctnet_ray.data.scans import digest, read_scan, reading, split_frame
@@ -27,7 +27,7 @@ from hctnet_ray.features.thickness import PREFIX, describe_thickness
 from hctnet_ray.files import fingerprint, replacing
 
 FORMAT = 1  # raise it when a descriptor changes
-SCANS_PER_WORKER = 100  # a process takes as long to start as this many scans take
+TRACES = 3  # describing a scan takes as long as finding this many retinas
 
 _NOTES = {
     "unsegmented": "RNFL thickness was left out for {}, for want of a mask or the vendor's boundaries.",
@@ -112,12 +112,10 @@ def _compute(
     progress: Callable[[int], None] | None,
 ) -> pd.DataFrame:
     scans, people = _scans(dataset), _people(dataset, settings)
-    # Processes, since the many small steps would keep threads waiting for the interpreter.
-    workers = max(1, min(cores(), len(scans) // SCANS_PER_WORKER))
-    root = dataset.root.absolute()  # workers are reused, and keep the folder that they started in
-    jobs = (delayed(_describe)(root, files, settings, noise) for files in scans)
+    describe = partial(_describe, dataset.root, settings=settings, noise=noise)
+    described = on_all_cores(describe, scans, traced=TRACES * len(scans))
     rows, counts, units = [], Counter[str](), dict[str, str]()
-    for files, (values, remarks) in zip(scans, Parallel(workers, return_as="generator")(jobs), strict=True):
+    for files, (values, remarks) in zip(scans, described, strict=True):
         rows.append(values)
         counts.update(remarks)
         units |= dict.fromkeys(remarks & {"um", "px"}, files.image)
@@ -128,7 +126,7 @@ def _compute(
             )
         if progress:
             progress(1)
-    frame = pd.DataFrame(rows, columns=list(max(rows, key=len)), dtype=float)
+    frame = pd.DataFrame(rows, columns=[*max(rows, key=len)], dtype=float)
     notes = [text.format(f"{counts[k]} of {len(scans)} scans") for k, text in _NOTES.items() if counts[k]]
     for name, values in people.items():
         frame[name] = values.to_numpy()

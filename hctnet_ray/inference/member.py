@@ -1,17 +1,24 @@
 """One saved model, loaded."""
 
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import torch
 
+from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.entry import Entry
-from hctnet_ray.methods.interface import Model
+from hctnet_ray.methods.interface import Inputs, Model
 from hctnet_ray.runs.description import Description, intact, read_entry
 from hctnet_ray.runs.familiarity import Familiarity
 from hctnet_ray.runs.saved_model import load_model
+from hctnet_ray.training.devices import exact
+
+PART = 8
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,28 @@ class Member:
     entry: Entry
     model: Model
     familiarity: Familiarity
+    device: torch.device
 
     @classmethod
     def load(cls, folder: Path, device: torch.device, factories: Collection[str]) -> Self:
         with intact(folder):
             familiarity = Familiarity.read(folder)
         model = load_model(folder, device, factories)
-        return cls(folder, Description.read(folder), read_entry(folder), model, familiarity)
+        return cls(folder, Description.read(folder), read_entry(folder), model, familiarity, device)
+
+    def probabilities(self, inputs: Inputs, count: int) -> np.ndarray:
+        """Uncalibrated. A CPU's cores each take some scans, which beats sharing every layer among them."""
+        threads, rows = torch.get_num_threads(), np.arange(count)
+        # Nothing says that a user's network may be called from several threads.
+        divisible = self.entry.is_network and not is_factory(self.entry.method) and self.device.type == "cpu"
+        if not (divisible and 1 < threads <= count):
+            return self.model.predict(inputs, rows)
+        try:
+            with (
+                exact(),
+                ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool,
+            ):
+                parts = np.array_split(rows, max(threads, count // PART))
+                return np.concatenate(list(pool.map(partial(self.model.predict, inputs), parts)))
+        finally:
+            torch.set_num_threads(threads)

@@ -1,8 +1,10 @@
 """A study's models, loaded and ready for new scans."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +16,14 @@ import torch
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.config.entry import default_label
-from hctnet_ray.data.cores import on_all_cores
+from hctnet_ray.data.cores import lots, on_all_cores
 from hctnet_ray.errors import InputError
 from hctnet_ray.inference.choice import Fold, choose_members, find_method
 from hctnet_ray.inference.grouping import Grouping, check_unit
+from hctnet_ray.inference.inputs import inputs_of
 from hctnet_ray.inference.member import Member
-from hctnet_ray.inference.reading import Reading, inputs_of, read
-from hctnet_ray.inference.sources import Scan, Source, list_scans
+from hctnet_ray.inference.reading import Reading, read
+from hctnet_ray.inference.sources import Listing, Scan, Source, list_scans
 from hctnet_ray.runs.calibration import calibrate
 from hctnet_ray.runs.run import FINAL, place
 from hctnet_ray.runs.start import allow_import
@@ -110,7 +113,7 @@ class TrainedModel:
         channels last, or a stack of such scans. One that cannot be read has a `problem`, and no prediction.
         """
         listing = list_scans(scans, settings or DataSettings(), self.classes, check_unit(per))
-        tables = ((batch, self.answer(batch).frame(self.classes)) for batch in batches(listing))
+        tables = ((answers.scans, answers.frame(self.classes)) for answers in self.answers(listing))
         if not per:
             return pd.concat([table for _, table in tables], ignore_index=True)
         grouping = Grouping(per, self.classes)
@@ -132,15 +135,30 @@ class TrainedModel:
         return explain(self.members, reading, target or [int(answers.by_member.mean(0).argmax())])
 
     def answer(self, scans: Sequence[Scan]) -> Answers:
+        return self._answer(scans, list(on_all_cores(self._reader(), scans)))
+
+    def answers(self, listing: Listing) -> Iterator[Answers]:
+        """Batch by batch. The next is read while the members work on one."""
         entries = [member.entry for member in self.members]
-        readings = list(on_all_cores(lambda scan: read(scan, entries), scans))
+        is_traced = any(entry.needs_features or entry.input.crop == "retina" for entry in entries)
+        lot = max(1, min(BATCH // 4, len(listing) // 16))
+        with closing(on_all_cores(self._reader(), listing, lot, len(listing) * is_traced)) as readings:
+            for scans in lots(listing, BATCH):
+                yield self._answer(scans, list(islice(readings, len(scans))))
+
+    def _reader(self) -> Callable[[Scan], Reading | str]:
+        return partial(read, entries=[member.entry for member in self.members])
+
+    def _answer(self, scans: Sequence[Scan], readings: Sequence[Reading | str]) -> Answers:
         readable = [reading for reading in readings if isinstance(reading, Reading)]
         places = np.flatnonzero([isinstance(reading, Reading) for reading in readings])
         by_member = np.full((len(self.members), len(scans), len(self.classes)), np.nan, np.float32)
         strangeness, rows = np.zeros(by_member.shape[:2]), np.arange(len(readable))
         for index, member in enumerate(self.members if readable else ()):
             inputs = inputs_of(readable, member.entry, member.description.facts.get("kept_features", ()))
-            by_member[index, places] = calibrate(member.model.predict(inputs, rows), self.temperatures[index])
+            by_member[index, places] = calibrate(
+                member.probabilities(inputs, len(rows)), self.temperatures[index]
+            )
             strangeness[index, places] = member.familiarity.strangeness(inputs, rows)
         if not np.isfinite(by_member[:, places]).all():
             raise InputError(
@@ -149,12 +167,6 @@ class TrainedModel:
         unfamiliar = np.median(strangeness, 0) > 1
         unfamiliar[places] |= np.array([not np.ptp(reading.pixels) for reading in readable], bool)
         return Answers(scans, readings, by_member, unfamiliar)
-
-
-def batches(scans: Iterable[Scan]) -> Iterator[list[Scan]]:
-    remaining = iter(scans)
-    while batch := list(islice(remaining, BATCH)):
-        yield batch
 
 
 def load_model(

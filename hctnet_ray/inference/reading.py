@@ -1,4 +1,4 @@
-"""From a scan to what the members see of it, by the code that prepared their training."""
+"""What the members see of a scan, by the code that prepared their training. It needs no torch."""
 
 import tempfile
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.scans import UnreadableFile
 from hctnet_ray.errors import InputError
 from hctnet_ray.inference.sources import Scan
-from hctnet_ray.methods.interface import Inputs
 from hctnet_ray.preprocessing import prepare
 
 
@@ -49,17 +48,6 @@ def read(scan: Scan, entries: Sequence[Entry]) -> Reading | str:
     return reading
 
 
-def inputs_of(readings: Sequence[Reading], entry: Entry, needed: Sequence[str]) -> Inputs:
-    """`needed` are the features that the member kept."""
-    size = entry.needs_scans
-    scans = np.stack([reading.prepared[size] for reading in readings]) if size else None
-    if not entry.needs_features:
-        return Inputs(scans)
-    frames = [_completed(reading, reading.described[entry.features], needed) for reading in readings]
-    # Only the features that all have: the model then refuses scans that lack one, whatever their batch.
-    return Inputs(scans, pd.concat(frames, join="inner", ignore_index=True))
-
-
 def _described(reading: Reading, settings: FeatureSettings) -> pd.DataFrame:
     from hctnet_ray.features.table import feature_table
 
@@ -76,14 +64,3 @@ def _described(reading: Reading, settings: FeatureSettings) -> pd.DataFrame:
         note.replace("1 of 1 scans", "the scan").replace("Their", "Its") for note in table.notes
     ]
     return table.frame
-
-
-def _completed(reading: Reading, frame: pd.DataFrame, needed: Sequence[str]) -> pd.DataFrame:
-    """As in training, one scan without a mask among others that have one gets the median thickness."""
-    from hctnet_ray.features.thickness import PREFIX
-
-    if "sex_female" in frame and frame["sex_female"].isna().all():  # an empty cell is no word and no code
-        frame = frame.assign(sex_code=np.nan)
-    if reading.scan.among_segmented and not any(name.startswith(PREFIX) for name in frame):
-        frame = frame.assign(**{name: np.nan for name in needed if name.startswith(PREFIX)})
-    return frame

@@ -65,6 +65,7 @@ class Fold:
     upstream: Model | None = None  # the model of `Entry.upstream` on this fold
     chosen: Sequence[Mapping[str, Any]] = ()  # in a refit, the facts of the folds before it
     start: Path | None = None  # a file of starting weights
+    memo: Path | None = None  # a folder for what the starting weights make of the scans, shared among folds
     team: Team = Team()  # only a network that trains all its layers gets more than one worker
 
 

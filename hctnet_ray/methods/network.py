@@ -19,6 +19,7 @@ from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Me
 from hctnet_ray.models.classifier import ScanClassifier
 from hctnet_ray.training.batches import Scans, pixel_statistics
 from hctnet_ray.training.devices import exact
+from hctnet_ray.training.embeddings import Embeddings
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.optimisation import learning_rate, xavier
 from hctnet_ray.training.scoring import over_scans
@@ -30,8 +31,11 @@ class NetworkModel(Model):
     classes: int
     epochs: int  # that the kept weights had trained for
     batch_size: int  # in training
+    known: Embeddings | None = None  # of the store that it trained on, if only its head was trained
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        if self.known and inputs.scans is self.known.store:
+            return self.known.probabilities(rows).cpu().numpy()
         return self._over(self.classifier.probabilities, inputs, rows)
 
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
@@ -115,15 +119,25 @@ class NetworkLearner(Learner):
     def __init__(self, entry: Entry, classifier: ScanClassifier, fold: Fold) -> None:
         assert fold.inputs.scans is not None
         self.settings, self.fold = entry.train, fold
-        scans = Scans(fold.inputs.scans, fold.train, fold.device)
-        labels, own = fold.labels[fold.train], fold.team.part(len(fold.validation))
-        self.loop = Loop(classifier, scans, labels, fold.classes, entry.train, fold.seed, fold.team)
-        self.validation = Scans(fold.inputs.scans, fold.validation[own], fold.device)
-        self.embeddings: Tensor | None = None
-        if entry.train.frozen and len(self.validation):
-            self.embeddings = over_scans(
-                classifier.embed, self.validation, entry.train.batch_size, self.loop.dtype
-            )
+        store, labels, frozen = fold.inputs.scans, fold.labels[fold.train], entry.train.frozen
+        scans = Scans(store, fold.train, fold.device)
+        self.validation = Scans(store, fold.validation[fold.team.part(len(fold.validation))], fold.device)
+        self.known = (
+            Embeddings(classifier, store, entry.train.batch_size, fold.memo) if frozen and fold.memo else None
+        )
+
+        def embedded(scans: Scans) -> Tensor | None:
+            if not (frozen and len(scans)):
+                return None
+            if self.known:
+                return self.known.of(scans.rows)[:, 0].contiguous()
+            with exact():
+                return over_scans(classifier.eval().embed, scans, entry.train.batch_size)
+
+        self.loop = Loop(
+            classifier, scans, labels, fold.classes, entry.train, fold.seed, fold.team, embedded(scans)
+        )
+        self.embeddings = embedded(self.validation)
         # A refit follows the folds' schedule, and stops where they typically had their kept epoch.
         self.epochs = (
             round(median(facts["epochs"] for facts in fold.chosen)) if fold.chosen else self.loop.epochs
@@ -156,7 +170,10 @@ class NetworkLearner(Learner):
     def model(self) -> Model:
         if self.best_weights is not None:
             self._changing().load_state_dict(self.best_weights)
-        return NetworkModel(self.loop.result, self.fold.classes, self.best_epoch, self.settings.batch_size)
+        known = None if self.loop.averaged else self.known  # it reads the head that is being trained
+        return NetworkModel(
+            self.loop.result, self.fold.classes, self.best_epoch, self.settings.batch_size, known
+        )
 
     def state(self) -> dict[str, Any]:
         return {

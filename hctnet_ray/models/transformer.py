@@ -4,6 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+FEW_TOKENS = 512  # beyond, the matrix of weights would take too much memory
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
+    """In 16 bits on a CPU, two matrix products take a third of the fused kernel's time."""
+    if query.dtype == torch.bfloat16 and query.is_cpu and key.shape[2] <= FEW_TOKENS:
+        return ((query * scale) @ key.mT).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value, scale=scale)
+
 
 class Encoder(nn.Module):
     """Pre-norm self-attention and MLP, each with a residual connection."""
@@ -23,7 +32,7 @@ class Encoder(nn.Module):
         query, key, value = self._heads(tokens)
         if class_token_only:
             tokens, query = tokens[:, :1], query[:, :, :1]
-        context = F.scaled_dot_product_attention(query, key, value, scale=self.scale)
+        context = attend(query, key, value, self.scale)
         tokens = tokens + self._drop(self.projection(context.transpose(1, 2).flatten(2)))
         return tokens + self._drop(self.mlp(self.mlp_norm(tokens)))
 

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import torch
 
 from hctnet_ray.config.keys import nested
 from hctnet_ray.evaluation.metrics import confusion
-from hctnet_ray.files import write_json
+from hctnet_ray.files import fingerprint, write_json
 from hctnet_ray.methods.interface import Fold, Inputs, Learner, Model
 from hctnet_ray.methods.registry import method_of
 from hctnet_ray.runs.checkpoint import Checkpoints
@@ -43,6 +45,16 @@ def model_of(run: Run, device: torch.device) -> Model:
     return load_model(run.folder.model, device, [part.entry.method for part in parts])
 
 
+def _memo(run: Run, device: torch.device) -> Path | None:
+    if not (run.sources.store and run.start.weights):
+        return None
+    entry, store = run.entry, run.sources.store
+    network = entry.method, entry.spec.revision, version("timm"), nested(entry.effective()).get("model")
+    return store.with_name(
+        fingerprint(store.stem, run.start.digest, network, entry.train.flip_test, device.type)
+    )
+
+
 @dataclass
 class Fit:
     """A run's learner, and the scores of its epochs so far."""
@@ -67,6 +79,7 @@ class Fit:
             upstream=model_of(run.upstream, device) if run.upstream else None,
             chosen=[before.folder.read_facts() for before in run.folds_before],
             start=run.start.weights,
+            memo=_memo(run, device),
             team=team,
         )
         return cls(fold, method_of(run.entry).learner(fold), [])

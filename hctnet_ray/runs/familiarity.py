@@ -65,7 +65,7 @@ def _spread(rows: np.ndarray) -> np.ndarray:
 def _appearance(inputs: Inputs, rows: np.ndarray) -> np.ndarray:
     """Of the network's input or, without one, the texture descriptors, which every scan has."""
     if inputs.scans is not None:
-        return np.array([_statistics(inputs.scans[row]) for row in rows])
+        return _statistics([inputs.scans[row] for row in rows])
     from hctnet_ray.features.thickness import PREFIX
 
     assert inputs.features is not None
@@ -73,13 +73,15 @@ def _appearance(inputs: Inputs, rows: np.ndarray) -> np.ndarray:
     return inputs.features.iloc[rows][sorted(names)].to_numpy(float)
 
 
-def _statistics(scan: np.ndarray) -> np.ndarray:
+def _statistics(scans: Sequence[np.ndarray]) -> np.ndarray:
     """Grey levels, the brightness of bands and columns, and edges along each axis at four scales."""
-    small: np.ndarray = cv2.resize(scan, (64, 48), interpolation=cv2.INTER_AREA).astype(np.float32)
-    levels = np.quantile(small, [0.05, 0.25, 0.5, 0.75, 0.95])
-    bands, columns = small.reshape(6, -1).mean(1), small.reshape(48, 4, 16).mean((0, 2))
+    small = np.stack(
+        [cv2.resize(scan, (64, 48), interpolation=cv2.INTER_AREA) for scan in scans], dtype=np.float32
+    )
+    levels = np.quantile(np.sort(small.reshape(len(small), -1)), [0.05, 0.25, 0.5, 0.75, 0.95], axis=1).T
+    bands, columns = small.reshape(len(small), 6, -1).mean(2), small.reshape(-1, 48, 4, 16).mean((1, 3))
     edges = []
     for _ in range(4):
-        edges += [np.abs(np.diff(small, axis=axis)).mean() for axis in (0, 1)]
-        small = cv2.pyrDown(small)
-    return np.log(np.concatenate([8 + levels, 8 + bands, 8 + columns, 0.5 + np.array(edges)]))
+        edges += [np.abs(np.diff(small, axis=axis)).mean((1, 2)) for axis in (1, 2)]
+        small = np.stack(list(map(cv2.pyrDown, small)))
+    return np.log(np.hstack([8 + levels, 8 + bands, 8 + columns, 0.5 + np.transpose(edges)]))

@@ -28,11 +28,13 @@ class Pace:
     hardware: str
     gpu_memory: int = 0  # of the whole card
 
-    def seconds(self, run: Run) -> float:
-        """If it trains for all its epochs."""
+    def seconds(self, run: Run, siblings: int) -> float:
+        """If it trains for all its epochs. Its entry has so many runs to train."""
         scored = len(run.validation) + len(run.test)
         if run.entry.train.frozen:
-            return self.score_s * (len(run.train) + 2 * scored)
+            return self.score_s * (
+                len(run.scans) / siblings if run.start.weights else len(run.train) + 2 * scored
+            )
         epoch = self.train_s * len(run.train) + self.score_s * len(run.validation)
         return run.epochs * epoch + self.score_s * scored
 
@@ -45,7 +47,15 @@ def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device)
     rows = np.arange(batch * (8 if on_gpu else 1))
     inputs = Inputs(np.random.default_rng(0).integers(0, 256, (len(rows), *size), np.uint8))
     fold = Fold(inputs, rows, rows[:0], rows % classes, classes, 0, device, start=start.weights)
-    trial = entry.changed({"train.batch_size": batch, "train.epochs": TRIES + 1, "train.lr": 1e-9})
+    trial = entry.changed(
+        {
+            "train.batch_size": batch,
+            "train.epochs": TRIES + 1,
+            "train.lr": 1e-9,
+            "train.compile": False,
+            "train.cuda_graphs": False,
+        }
+    )
     held: dict[int, int] = {}
 
     def hold(tensor: torch.Tensor) -> torch.Tensor:

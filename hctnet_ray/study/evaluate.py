@@ -25,7 +25,7 @@ from hctnet_ray.evaluation.summary import positive_class
 from hctnet_ray.files import fingerprint, replacing, write_json
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.member import Member
-from hctnet_ray.inference.model import TrainedModel, batches, load_model
+from hctnet_ray.inference.model import TrainedModel, load_model
 from hctnet_ray.inference.sources import Listing
 from hctnet_ray.reporting.results import EntryResults
 from hctnet_ray.reporting.wording import listing, plural
@@ -174,14 +174,13 @@ def _warnings(
 def _score(model: TrainedModel, dataset: Dataset, display: Display) -> tuple[np.ndarray, int, Counter[str]]:
     parts, unfamiliar, remarks = [], 0, Counter[str]()
     with display.bar(f"Scoring {model.label}", len(dataset)) as advance:
-        for batch in batches(Listing([(dataset, "")])):
-            answers = model.answer(batch)
+        for answers in model.answers(Listing([(dataset, "")])):
             if problem := next((reading for reading in answers.readings if isinstance(reading, str)), None):
                 raise InputError(problem)
             parts.append(answers.by_member)
             unfamiliar += int(answers.unfamiliar.sum())
             remarks += answers.notes()
-            advance(len(batch))
+            advance(len(answers.scans))
     return np.concatenate(parts, axis=1), unfamiliar, remarks
 
 

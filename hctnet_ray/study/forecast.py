@@ -1,5 +1,6 @@
 """Where a study's runs will train, and how long that should take."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.run import Run
 
-START_UP_S = 6  # of a Ray Train run
+START_UP_S = 5  # of a Ray Train run
 MOST_ASKED = 64  # runs for which an autoscaler is asked at once
 DESCRIPTOR_S = 0.003  # for each training scan
 
@@ -65,10 +66,13 @@ def forecast(
     if workers.grows:
         placement = replace(placement, crowd=0, beyond=MOST_ASKED)
     turns = (placement.per_gpu or 1) / placement.share.workers  # at worst, runs that share a GPU take turns
+    siblings = Counter(run.entry.label for run in pending)
 
     def seconds(run: Run) -> float:
         pace = paces.get(run.entry.label)
-        return START_UP_S + (pace.seconds(run) * turns if pace else DESCRIPTOR_S * len(run.train))
+        return START_UP_S + (
+            pace.seconds(run, siblings[run.entry.label]) * turns if pace else DESCRIPTOR_S * len(run.train)
+        )
 
     hardware = next((pace.hardware.partition(",")[0] for pace in paces.values()), "CPU")
     if placement.share.gpus and any(not pace.gpu_memory for pace in paces.values()):

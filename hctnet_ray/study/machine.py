@@ -100,9 +100,7 @@ def _gpus() -> Finding:
         return Finding("GPU", f"The driver does not answer: {said}", "Reboot, or install it again.")
     other_build = f"a torch for CUDA {newest[1]} or older, as pytorch.org/get-started shows"
     if not built:
-        return Finding(
-            "GPU", "There is a GPU, but this torch is built for the CPU alone.", f"Install {other_build}."
-        )
+        return Finding("GPU", "This torch is built for the CPU alone.", f"Install {other_build}.")
     if int(float(built)) > int(float(newest[1])):
         text = f"torch is built for CUDA {built}, and the driver goes up to {newest[1]}."
         return Finding("GPU", text, f"Upgrade the driver, or install {other_build}.")

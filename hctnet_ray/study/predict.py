@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import tee
 from pathlib import Path
 from typing import TextIO
 
@@ -17,12 +16,13 @@ from rich.progress import Progress
 
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.cache import cache_folder
+from hctnet_ray.data.cores import lots
 from hctnet_ray.data.tables import append_csv
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import local_path, replacing
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.grouping import Grouping, check_unit
-from hctnet_ray.inference.model import BATCH, NO_MAP, TrainedModel, batches, load_model
+from hctnet_ray.inference.model import BATCH, NO_MAP, Answers, TrainedModel, load_model
 from hctnet_ray.inference.sources import Scan, Source, list_scans
 from hctnet_ray.runs.run import FINAL
 from hctnet_ray.storage.remote import Remote
@@ -89,8 +89,7 @@ def predict(
             f"--explain {explain} lies in {clash}, where pictures would pass for scans. Use another."
         )
 
-    ahead, behind = tee(batches(listing))
-    calls = ((batch, index * BATCH, pictures is not None) for index, batch in enumerate(ahead))
+    explained = pictures is not None
     with ExitStack() as stack:
         file = stack.enter_context(_opened(out))
         if spreads:
@@ -101,17 +100,21 @@ def predict(
             remote = partial(
                 _load_in, Path.cwd(), partial(load, source if Remote.of(source) else model.folder)
             )
+            calls = ((batch, index * BATCH, explained) for index, batch in enumerate(lots(listing, BATCH)))
             workers = -(-len(listing) // BATCH)
             results = stack.enter_context(
                 closing(spread(remote, _classify, calls, workers, model.is_network and device != "cpu"))
             )
         else:
-            results = (_classify(model, *call) for call in calls)
+            results = (
+                _rows(model, answers, index * BATCH, explained)
+                for index, answers in enumerate(model.answers(listing))
+            )
         console = Console(stderr=True)
         hidden = out is None or len(listing) <= BATCH or not console.is_terminal
         bar = stack.enter_context(Progress(console=console, transient=True, disable=hidden))
         task, grouping = bar.add_task("Classifying", total=len(listing)), per and Grouping(per, model.classes)
-        for index, ((table, drawn), batch) in enumerate(zip(results, behind, strict=True)):
+        for index, ((table, drawn), batch) in enumerate(zip(results, lots(listing, BATCH), strict=True)):
             for name, picture in drawn.items():
                 assert pictures is not None
                 with replacing(pictures / name) as temporary:
@@ -136,8 +139,13 @@ def _load_in(folder: Path, load: Callable[..., TrainedModel], device: object) ->
 def _classify(
     model: TrainedModel, scans: Sequence[Scan], first_row: int, explained: bool
 ) -> tuple[pd.DataFrame, dict[str, bytes]]:
-    """One batch's rows, and its pictures by name."""
-    answers = model.answer(scans)
+    return _rows(model, model.answer(scans), first_row, explained)
+
+
+def _rows(
+    model: TrainedModel, answers: Answers, first_row: int, explained: bool
+) -> tuple[pd.DataFrame, dict[str, bytes]]:
+    """One batch's, and its pictures by name."""
     table, drawn = answers.frame(model.classes), dict[str, bytes]()
     if explained:
         from hctnet_ray.inference.evidence import explain

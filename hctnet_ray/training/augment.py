@@ -20,6 +20,9 @@ def augment(scans: Tensor, settings: TrainSettings) -> Tensor:
     def around_zero(extent: float) -> Tensor:
         return torch.empty(batch, device=scans.device).uniform_(-extent, extent)
 
+    def centres(count: int) -> Tensor:
+        return torch.linspace(1 / count - 1, 1 - 1 / count, count, device=scans.device)
+
     if settings.flip or settings.rotate or settings.zoom or settings.shift:
         angle = around_zero(math.radians(settings.rotate))
         across, down = 1 + around_zero(settings.zoom), 1 + around_zero(settings.zoom)
@@ -27,12 +30,12 @@ def augment(scans: Tensor, settings: TrainSettings) -> Tensor:
             across = across.copysign(around_zero(1))
         cos, sin = angle.cos(), angle.sin()
         # The grid runs from −1 to 1 along both axes, so a true rotation needs the aspect ratio.
-        matrix = [
-            *(across * cos, -across * sin * height / width, around_zero(2 * settings.shift)),
-            *(down * sin * width / height, down * cos, around_zero(2 * settings.shift)),
-        ]
-        grid = F.affine_grid(torch.stack(matrix, 1).view(batch, 2, 3), list(scans.shape), align_corners=False)
-        scans = F.grid_sample(scans, grid, align_corners=False)
+        by_column = torch.stack([across * cos, down * sin * width / height], 1).view(batch, 2, 1, 1)
+        by_row = torch.stack([-across * sin * height / width, down * cos], 1).view(batch, 2, 1, 1)
+        shift = torch.stack([around_zero(2 * settings.shift) for _ in range(2)], 1).view(batch, 2, 1, 1)
+        # As `affine_grid`, in one sum where that takes a matrix product for each pixel.
+        grid = (by_column * centres(width) + shift) + by_row * centres(height)[:, None]
+        scans = F.grid_sample(scans, grid.permute(0, 2, 3, 1), align_corners=False)
     if settings.intensity:
         gamma, gain = (1 + around_zero(settings.intensity).view(batch, 1, 1, 1) for _ in range(2))
         scans = (scans.clamp(min=1e-4).log() * gamma).exp() * gain  # several times faster than `pow`

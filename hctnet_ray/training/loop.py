@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from hctnet_ray.training.augment import augment
 from hctnet_ray.training.batches import Scans
 from hctnet_ray.training.devices import mixed_dtype
 from hctnet_ray.training.optimisation import learning_rate, make_loss, make_optimizer
-from hctnet_ray.training.scoring import over_scans
+from hctnet_ray.training.replay import Replay
 from hctnet_ray.training.team import Team
 
 
@@ -31,17 +32,18 @@ class Loop:
         settings: TrainSettings,
         seed: int,
         team: Team = Team(),
+        embeddings: Tensor | None = None,
     ) -> None:
+        """With the scans' `embeddings`, the classifier's head alone is trained."""
         assert settings.epochs is not None
         self.settings, self.seed, self.scans, self.epochs = settings, seed, scans, settings.epochs
         self.classifier, self.device = classifier, scans.device
         self.labels = torch.from_numpy(labels).to(self.device)
         self.dtype = mixed_dtype(self.device) if settings.precision == "mixed" else None
+        self.embeddings = embeddings
         self.trained: nn.Module = classifier
-        self.embeddings: Tensor | None = None
-        if settings.frozen:
+        if embeddings is not None:
             assert classifier.head is not None
-            self.embeddings = over_scans(classifier.eval().embed, scans, settings.batch_size, self.dtype)
             self.trained = classifier.head
         self.team, self.forward = team, team.parallel(self.trained)
         # A last batch of one scan is skipped: it would break batch normalisation.
@@ -54,6 +56,13 @@ class Loop:
             (m, m.momentum) for m in self.trained.modules() if isinstance(m, nn.BatchNorm2d) and m.momentum
         ]
         self.averaged = copy.deepcopy(classifier) if settings.averaging else None
+        alone, can_record = team.size == 1, self.device.type == "cuda" and not self.scaler.is_enabled()
+        self.compiled = (
+            torch.compile(self.forward, dynamic=False) if settings.compile and alone else self.forward
+        )
+        self.replay = Replay() if settings.cuda_graphs and alone and can_record else None
+        # A graph reads the rates from tensors, since it would keep plain numbers as they were.
+        self.rates = [torch.zeros((), device=self.device) for _ in self.optimizer.param_groups]
 
     @property
     def result(self) -> ScanClassifier:
@@ -66,23 +75,17 @@ class Loop:
         self.trained.train()
         losses = []
         for step, (inputs, targets) in zip(range(self.steps), self._batches(), strict=False):
-            rate = learning_rate(self.settings, epoch + step / self.steps, self.epochs)
-            for group in self.optimizer.param_groups:
-                group["lr"] = rate * group["share"]
+            self._set_rate(learning_rate(self.settings, epoch + step / self.steps, self.epochs))
+            # A plain mean at first, or a short training would be scored with the initial statistics.
+            share = 1 / (epoch * self.steps + step + 1)
             for norm, momentum in self.norms:
-                # A plain mean at first, or a short training would be scored with the initial statistics.
-                norm.momentum = max(momentum, 1 / (epoch * self.steps + step + 1))
-            part, weight = self.team.part(len(targets)), self.team.weight(len(targets))
-            with (
-                torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None),
-                self.team.whole_batches(),
-            ):
-                loss = weight * self.loss(self.forward(inputs[part]), targets[part])
-            self.scaler.scale(loss).backward()
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self.optimizer.zero_grad()
-            losses.append(loss.detach())
+                norm.momentum = max(momentum, share)
+            # What is compiled or recorded holds for one batch size and one momentum.
+            is_usual = len(targets) == self.batch_size and all(usual >= share for _, usual in self.norms)
+            take = partial(self._step, self.compiled if is_usual else self.forward)
+            losses.append(
+                self.replay(take, inputs, targets) if is_usual and self.replay else take(inputs, targets)
+            )
             if self.averaged:
                 self._average(epoch * self.steps + step)
         finite = list(filter(math.isfinite, self.team.mean(torch.stack(losses)).tolist()))
@@ -99,6 +102,27 @@ class Loop:
             if state[name]:  # a scaler that was off has no state
                 part.load_state_dict(state[name])
 
+    def _step(self, forward: Callable[[Tensor], Tensor], inputs: Tensor, targets: Tensor) -> Tensor:
+        inputs = augment(inputs, self.settings) if self.embeddings is None else inputs
+        part, weight = self.team.part(len(targets)), self.team.weight(len(targets))
+        with (
+            torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None),
+            self.team.whole_batches(),
+        ):
+            loss = weight * self.loss(forward(inputs[part]), targets[part])
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def _set_rate(self, rate: float) -> None:
+        for group, tensor in zip(self.optimizer.param_groups, self.rates, strict=True):
+            if self.settings.cuda_graphs:
+                group.update(lr=tensor.fill_(rate * group["share"]), capturable=tensor.is_cuda)
+            else:
+                group["lr"] = rate * group["share"]
+
     def _parts(self) -> dict[str, Any]:
         parts = {"trained": self.trained, "optimizer": self.optimizer, "scaler": self.scaler}
         return parts | ({"averaged": self.averaged} if self.averaged else {})
@@ -109,7 +133,7 @@ class Loop:
         if self.embeddings is not None:
             inputs: Iterator[Tensor] = iter(self.embeddings[on_device].split(self.batch_size))
         else:
-            inputs = (augment(batch, self.settings) for batch in self.scans.batches(self.batch_size, order))
+            inputs = self.scans.batches(self.batch_size, order)
         return zip(inputs, self.labels[on_device].split(self.batch_size), strict=True)
 
     @torch.no_grad()

@@ -178,7 +178,7 @@ def test_several_processes_give_the_rows_of_one_in_order(tmp_path, monkeypatch):
     rows = {"image": [f"{number}.png" for number in range(4)], "mask": ["", "mask.png", None, ""]}
     dataset, done = Dataset(tmp_path, pd.DataFrame(rows)), []
     alone = describe(dataset).frame
-    monkeypatch.setattr(tables, "SCANS_PER_WORKER", 2)
+    monkeypatch.setattr("hctnet_ray.data.cores.SCANS_PER_PROCESS", 2)
     pd.testing.assert_frame_equal(
         feature_table(dataset, FeatureSettings(), None, progress=done.append).frame, alone
     )

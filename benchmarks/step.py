@@ -1,0 +1,128 @@
+"""A training step against eager PyTorch, on one core or one GPU, with its share of the matrix-multiply peak.
+
+    python benchmarks/step.py [--preset paper] [VARIANT...]
+
+Each variant has a process of its own. `first_s` is what its first steps cost beyond the later ones,
+compilation included. The last line is JSON.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy as np
+import torch
+from plain_model import PlainHCTNet
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from hctnet_ray.config.keys import nested
+from hctnet_ray.distributed.capacity import Share, local_gpus
+from hctnet_ray.distributed.device import claim_device
+from hctnet_ray.methods.architectures import build_network
+from hctnet_ray.methods.interface import Fold, Inputs
+from hctnet_ray.methods.network import NetworkMethod
+from hctnet_ray.study.options import settings_from
+from hctnet_ray.training.devices import describe, synchronise
+
+OURS = {
+    "ours": {},
+    "ours-fp32": {"train.precision": "fp32"},
+    "graphs": {"train.cuda_graphs": True},
+    "compiled": {"train.compile": True},
+    "compiled-graphs": {"train.compile": True, "train.cuda_graphs": True},
+}
+DEVICE = torch.device("cuda" if local_gpus() else "cpu")
+
+
+def seconds(work) -> float:
+    synchronise(DEVICE)
+    began = time.perf_counter()
+    work()
+    synchronise(DEVICE)
+    return time.perf_counter() - began
+
+
+def peak(dtype: torch.dtype) -> float:
+    """FLOP/s of the best of some square matrix products."""
+    rates = []
+    for side in (4096, 8192) if DEVICE.type == "cuda" else (512, 1024, 2048):
+        matrix = torch.randn(side, side, device=DEVICE).to(dtype)
+        rates.append(2 * side**3 / min(seconds(lambda m=matrix: m @ m) for _ in range(4)))
+    return max(rates)
+
+
+def flops(entry) -> float:
+    """That our network needs for one scan, forward and back."""
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        build_network(entry, 4)(torch.zeros(2, 1, entry.input.height, entry.input.width)).sum().backward()
+    return counter.get_total_flops() / 2
+
+
+def plain_steps(entry, store: np.ndarray, dtype: torch.dtype | None):
+    model = PlainHCTNet(4, store.shape[1:], nested(entry.effective())["model"]).to(DEVICE)
+    optimiser = torch.optim.Adam(model.parameters(), entry.train.lr)
+    scans = torch.from_numpy(store).to(DEVICE)[:, None] / 255
+    labels = torch.arange(entry.train.batch_size, device=DEVICE) % 4
+
+    def steps() -> None:
+        for batch in scans.split(entry.train.batch_size):
+            with torch.autocast(DEVICE.type, dtype, enabled=dtype is not None):
+                loss = torch.nn.functional.cross_entropy(model(batch), labels)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+
+    return steps
+
+
+def measure(preset: str, variant: str) -> dict:
+    entry = settings_from(preset=preset, epochs=99, settings=OURS.get(variant, {})).entries[0]
+    count = entry.train.batch_size * (50 if DEVICE.type == "cuda" else 1 if preset == "paper" else 12)
+    store = np.random.default_rng(0).integers(
+        0, 256, (count, entry.input.height, entry.input.width), np.uint8
+    )
+    rows = np.arange(count)
+    torch.set_num_threads(1)
+    if variant in OURS:
+        device = claim_device(Share(1, min(1, local_gpus())))
+        learner = NetworkMethod(entry).learner(Fold(Inputs(store), rows, rows[:0], rows % 4, 4, 0, device))
+        steps, dtype = learner.train_epoch, learner.loop.dtype
+    else:
+        torch.backends.cudnn.benchmark = True
+        dtype = torch.bfloat16 if variant == "plain-bf16" or DEVICE.type == "cuda" else None
+        steps = plain_steps(entry, store, dtype)
+    first, *later = (seconds(steps) for _ in range(4))
+    return {
+        "ms_per_scan": round(1000 * min(later) / count, 3),
+        "first_s": round(first - min(later), 1),
+        "of_peak": round(flops(entry) * count / min(later) / (best := peak(dtype or torch.float32)), 3),
+        "peak_gflops": round(best / 1e9),
+        "hardware": describe(DEVICE),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("variants", nargs="*", help=f"of plain, plain-bf16, {', '.join(OURS)}")
+    parser.add_argument("--preset", default="paper")
+    arguments = parser.parse_args()
+    if len(arguments.variants) == 1:
+        print(json.dumps(measure(arguments.preset, *arguments.variants)))
+        return
+    results = {}
+    for variant in arguments.variants or ("plain", "ours", "ours-fp32"):
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, __file__, "--preset", arguments.preset, variant]
+            printed = subprocess.check_output(command, env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache})
+        results[variant] = json.loads(printed.splitlines()[-1])
+        print(variant, results[variant], flush=True)
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()
