@@ -14,7 +14,8 @@ demo: setup
 	$(BIN)/hctnet demo
 
 test: setup
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m "not ray" --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -m ray
 
 lint: setup
 	$(BIN)/ruff check .

@@ -10,21 +10,17 @@ import argparse
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
-from unittest.mock import patch
 
 import cv2
 import numpy as np
 import pandas as pd
 import skimage.data
-import torch
 
 import hctnet_ray
 from hctnet_ray.data import phantoms
 from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.preprocessing import project
-from hctnet_ray.runs.execute import execute
 
 SIZES = {"input.height": 48, "input.width": 128}
 COMMAND = """
@@ -36,16 +32,7 @@ main()
 
 
 def study(data: Path, out: Path, **options) -> hctnet_ray.Study:
-    def train_runs(runs, placement, watch):
-        for run in runs:
-            execute(run, torch.device("cpu"))
-        return {}
-
-    with (
-        patch("hctnet_ray.study.conduct.ray_for", lambda preparation: nullcontext()),
-        patch("hctnet_ray.distributed.folds.train_runs", train_runs),
-    ):
-        return hctnet_ray.cross_validate(data, out, preset="small", folds=3, quiet=True, **options)
+    return hctnet_ray.cross_validate(data, out, preset="small", folds=3, quiet=True, **options)
 
 
 def divide(data: Path, work: Path) -> None:

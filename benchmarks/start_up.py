@@ -15,21 +15,23 @@ from hctnet_ray.distributed.runtime import connected
 COUNT = 4
 
 
-def nothing(config: dict) -> None:
+def nothing(config: dict | None) -> None:
     import hctnet_ray.runs.execute  # noqa: F401
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, connected(None, Path(folder), Path(folder) / "ray.log"):
-        import ray.train
         from ray import tune
 
-        from hctnet_ray.distributed.folds import FoldTrainer, NoProcessGroup
+        from hctnet_ray.distributed.capacity import Share
+        from hctnet_ray.distributed.reservation import Reservation
+        from hctnet_ray.distributed.trainer import start_job
 
         began = time.perf_counter()
         for index in range(COUNT):
-            where = ray.train.RunConfig(name=str(index), storage_path=folder)
-            FoldTrainer(nothing, train_loop_config={}, torch_config=NoProcessGroup(), run_config=where).fit()
+            with Reservation(Share(1, 0)) as reservation:
+                job = start_job(lambda: nothing(None), str(index), reservation, Path(folder))
+                assert not job.errors()
         train_s = (time.perf_counter() - began) / COUNT
 
         trials = tune.TuneConfig(num_samples=4 * COUNT, max_concurrent_trials=1, reuse_actors=True)

@@ -1,5 +1,6 @@
 """Taking `--out` for one command, without harm to anything in it."""
 
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -71,9 +72,12 @@ class Output:
     @contextmanager
     def claimed(self, marks: Collection[str] = STUDY) -> Iterator[Path]:
         """The system lets go of the lock when a process dies, so a dead command blocks nothing."""
+        is_new = not self.folder.exists()
         try:
             with ExitStack() as stack:
                 self._claim(stack, marks)
+                if is_new:
+                    stack.callback(self._leave_no_empty_folder)
                 yield self.folder
         except Exception as error:
             if is_disk_full(f"{error} {error.__context__}") and not isinstance(error, InputError):
@@ -84,6 +88,10 @@ class Output:
             if self.mirror and isinstance(error, InputError | StudyError):
                 raise type(error)(str(error).replace(str(self.folder), str(self))) from None
             raise
+
+    def _leave_no_empty_folder(self) -> None:
+        if {path.name for path in self.folder.glob("*")} <= {".lock"}:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _claim(self, stack: ExitStack, marks: Collection[str]) -> None:
         mirror = self.mirror

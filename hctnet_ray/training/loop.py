@@ -34,7 +34,7 @@ class Loop:
         team: Team = Team(),
         embeddings: Tensor | None = None,
     ) -> None:
-        """With the scans' `embeddings`, the classifier's head alone is trained."""
+        """If the backbone is frozen, the head trains on the scans' `embeddings`."""
         assert settings.epochs is not None
         self.settings, self.seed, self.scans, self.epochs = settings, seed, scans, settings.epochs
         self.classifier, self.device = classifier, scans.device
@@ -42,8 +42,8 @@ class Loop:
         self.dtype = mixed_dtype(self.device) if settings.precision == "mixed" else None
         self.embeddings = embeddings
         self.trained: nn.Module = classifier
-        if embeddings is not None:
-            assert classifier.head is not None
+        if settings.frozen:
+            assert classifier.head is not None and embeddings is not None
             self.trained = classifier.head
         self.team, self.forward = team, team.parallel(self.trained)
         # A last batch of one scan is skipped: it would break batch normalisation.

@@ -20,7 +20,7 @@ def test_help_imports_no_heavy_library():
         (["--config", "nowhere.yaml"], "Cannot read the study file"),
         (["--folds", "9"], "too few patients"),
         (["--set", "report.reference=vit"], "no entry"),
-        (["--gpus-per-run", "2"], "resources.gpus_per_run"),
+        (["--gpus-per-run", "1.5"], "resources.gpus_per_run"),
     ],
 )
 def test_bad_input_exits_with_2_and_its_cause(hctnet, phantom_folder, tmp_path, flags, message):

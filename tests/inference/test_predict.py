@@ -140,7 +140,7 @@ def test_a_file_of_several_scans_is_a_volume_of_no_known_patient(model, others, 
         model.predict(path, per="patient")
 
 
-def test_only_a_batch_or_two_of_scans_is_in_memory(study, others, tmp_path, monkeypatch):
+def test_only_a_few_batches_of_scans_are_in_memory(study, others, tmp_path, monkeypatch):
     read, pixels, alive = Scan.read, [], []
 
     def watched(scan):
@@ -150,9 +150,11 @@ def test_only_a_batch_or_two_of_scans_is_in_memory(study, others, tmp_path, monk
 
     monkeypatch.setattr(Scan, "read", watched)
     monkeypatch.setattr(model_module, "BATCH", 3)
+    monkeypatch.setattr("hctnet_ray.study.predict.BATCH", 3)
+    monkeypatch.setattr("hctnet_ray.data.cores.cores", lambda: 1)
     predict(study.folder, others, tmp_path / "p.csv", fold=0)
     assert len(pd.read_csv(tmp_path / "p.csv")) == len(alive) == 24
-    assert max(alive) <= 6
+    assert max(alive) <= 9
 
 
 def test_a_moved_folder_works_alone_and_names_no_patient(model, moved, others, study):

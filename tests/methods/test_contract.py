@@ -37,7 +37,7 @@ def first_run(planned, phantom_folder, tiny, tmp_path, monkeypatch):
     (tmp_path / "own_network.py").write_text(SOURCE)
     monkeypatch.chdir(tmp_path)
 
-    def first(method):
+    def first(method, **changes):
         settings = tiny["settings"] if not method.startswith("handcrafted") else {}
         if method == PRETRAINED and not try_to_load_from_cache(
             "timm/test_resnet.r160_in1k", "model.safetensors"
@@ -47,7 +47,7 @@ def first_run(planned, phantom_folder, tiny, tmp_path, monkeypatch):
             settings = {"input.height": 80, "input.width": 80}
             monkeypatch.setattr("hctnet_ray.study.plan.find_start", lambda entry: Start())
         epochs = None if method == "handcrafted-svm" else 1
-        options = tiny | {"methods": method, "settings": settings, "epochs": epochs}
+        options = tiny | {"methods": method, "settings": settings | changes, "epochs": epochs}
         run = planned(phantom_folder, tmp_path / "study", **options)[-3]
         if run.upstream:
             execute(run.upstream, CPU)
@@ -111,3 +111,17 @@ def test_a_pretrained_network_starts_from_its_weights_and_statistics(first_run):
         classifier.network.conv1[0].weight, load_file(run.start.weights)["conv1.0.weight"]
     )
     assert classifier.mean.flatten().tolist() == [0.5, 0.5, 0.5]
+
+
+def test_folds_share_a_frozen_backbones_pass_over_the_scans(first_run, tmp_path):
+    frozen = {"train.backbone_lr": 0, "resources.cache": tmp_path / "cache"}
+    first, other = (first_run(PRETRAINED, **frozen, seed=seed) for seed in (0, 1))
+    execute(first, CPU)
+    (shared,) = tmp_path.glob("cache/stores/*/*.npz")
+    written = shared.stat().st_mtime_ns
+    execute(other, CPU)
+    assert [path.stat().st_mtime_ns for path in tmp_path.glob("cache/stores/*/*.npz")] == [written]
+    stored = pd.read_parquet(other.folder.predictions("test")).filter(like="p_")
+    np.testing.assert_allclose(
+        model_of(other, CPU).predict(open_inputs(other.sources), other.test), stored, atol=1e-5
+    )

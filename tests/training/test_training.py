@@ -9,6 +9,7 @@ from hctnet_ray.training.augment import augment
 from hctnet_ray.training.batches import Scans, pixel_statistics
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.optimisation import learning_rate, make_loss
+from hctnet_ray.training.scoring import over_scans
 
 CPU = torch.device("cpu")
 STORE = np.random.default_rng(0).integers(0, 256, (17, 4, 6), np.uint8)
@@ -18,14 +19,9 @@ def loop(**settings):
     torch.manual_seed(0)
     network = nn.Sequential(nn.Flatten(), nn.Linear(24, 8), nn.BatchNorm1d(8), nn.Linear(8, 2))
     settings = TrainSettings(**{"epochs": 3, "batch_size": 8, "lr": 0.05} | settings)
-    return Loop(
-        ScanClassifier(network, [0.5], [0.3]),
-        Scans(STORE, np.arange(17), CPU),
-        np.arange(17) % 2,
-        2,
-        settings,
-        0,
-    )
+    classifier, scans = ScanClassifier(network, [0.5], [0.3]).eval(), Scans(STORE, np.arange(17), CPU)
+    embeddings = over_scans(classifier.embed, scans, 8) if settings.frozen else None
+    return Loop(classifier, scans, np.arange(17) % 2, 2, settings, 0, embeddings=embeddings)
 
 
 def test_the_step_schedule_is_torchs():
