@@ -42,27 +42,33 @@ def many_runs(work: Path) -> dict:
     return {f"driver after {runs} runs": seen[min(n for n in seen if n >= runs)] for runs in (10, 50, 95)}
 
 
-def many_epochs(work: Path) -> dict:
-    data, out = draw_scans(work / "more", 400, 3, (96, 160)), work / "epochs"
-    by_epoch, held = {}, (0, 0)
-    for driver in watched(data, out, "--folds", 3, "--epochs", 30):
-        with suppress(psutil.Error, ValueError):
+def workers_over(work: Path, scans: int, epochs: int) -> tuple[dict[int, int], int, float]:
+    """A worker's own memory by epoch, the store's size, and how often the workers' maps of it hold it."""
+    data, out = draw_scans(work / f"scans{scans}", scans, 3, (96, 160)), work / f"study{scans}"
+    by_epoch, held, store = {}, 0, 1
+    for driver in watched(data, out, "--folds", 3, "--epochs", epochs, "--set=input.crop=none"):
+        with suppress(psutil.Error, ValueError, IndexError):
             workers = [
                 child for child in driver.children(recursive=True) if "RayTrainWorker" in child.cmdline()[0]
             ]
+            maps = [worker.memory_maps() for worker in workers]
             epoch = min(len(json.loads(path.read_bytes())) for path in out.glob("runs/*/curves.json"))
-            by_epoch.setdefault(epoch, max(worker.memory_info().rss for worker in workers) // MIB)
+            by_epoch.setdefault(epoch, max(sum(part.anonymous for part in own) for own in maps) // MIB)
             # A page that several processes share counts in each for its part only.
-            maps = [m for worker in workers for m in worker.memory_maps() if m.path.endswith(".npy")]
-            held = max(held, (len(maps), sum(m.pss for m in maps)))
-    store = next(work.glob("cache/stores/*.npy")).stat().st_size
-    return {
-        f"worker after {epochs} epochs": by_epoch[min(n for n in by_epoch if n >= epochs)]
-        for epochs in (3, 15, 27)
-    } | {
-        "workers on the store": held[0],
-        "copies of it in memory": round(held[1] / store, 2),
+            stores = [part for own in maps for part in own if part.path.endswith(".npy")]
+            held, store = max(held, sum(part.pss for part in stores)), stores[0].size
+    return by_epoch, store // MIB, round(held / store, 2)
+
+
+def many_epochs(work: Path) -> dict:
+    """A private copy of a large store would show in a worker's own memory."""
+    by_epoch, size, _ = workers_over(work, 400, 30)
+    result = {
+        f"worker, store of {size}, epoch {epoch}": by_epoch[min(n for n in by_epoch if n >= epoch)]
+        for epoch in (3, 15, 27)
     }
+    by_epoch, size, copies = workers_over(work, 8000, 2)
+    return result | {f"worker, store of {size}, epoch 1": by_epoch[1], "shared copies": copies}
 
 
 def main() -> None:

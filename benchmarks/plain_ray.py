@@ -18,6 +18,7 @@ from hctnet_ray.distributed.privacy import private_environment
 SCRATCH = Path(tempfile.gettempdir(), "plain-ray")
 if __name__ == "__main__":
     os.environ.update(private_environment(SCRATCH))  # Ray's network defaults off, which changes no speed
+    os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.25"  # as ours; at 2 s, a short epoch waits to report
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,8 @@ def train_fold(config):
     for layer in model.modules() if recipe["init"] == "xavier" else ():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.xavier_uniform_(layer.weight)
+            if layer.bias is not None:
+                torch.nn.init.zeros_(layer.bias)
     counts = splits["label"][roles == "train"].value_counts()[classes].to_numpy()
     weights = torch.tensor(counts ** -float(recipe["class_balance"]), dtype=torch.float32, device=device)
     criterion = torch.nn.CrossEntropyLoss(weights, label_smoothing=recipe["label_smoothing"])

@@ -2,9 +2,9 @@
 
     python benchmarks/predict.py STUDY DATA
 
-STUDY is a study of `hctnet`, and DATA a folder of scans. The plain loop decodes with Pillow, takes the
-retina crop from us if the model has one, and runs batches of 32 on all cores. Both are timed inside a
-process, imports left out, and ours also as a command. The last line is JSON.
+STUDY is a study of `hctnet`, and DATA a folder of scans. The plain loop decodes with Pillow, takes the retina
+crop from us if the model has one, and runs batches of 32 on all cores; it is also timed with a `DataLoader`'s
+workers. Times leave out imports and loading the model, but for `command_s`. The last line is JSON.
 """
 
 import json
@@ -12,40 +12,48 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 from plain_model import PlainHCTNet
+from torch.utils.data import DataLoader
 
 import hctnet_ray
 from hctnet_ray.config.keys import nested
-from hctnet_ray.data.cores import lots
+from hctnet_ray.data.cores import cores
 from hctnet_ray.preprocessing import prepare
 
 
+def read(path: Path, settings) -> torch.Tensor:
+    image = Image.open(path).convert("L")
+    if settings.crop == "retina":
+        return torch.from_numpy(prepare(np.asarray(image), settings.height, settings.width, "retina")[0])
+    return torch.from_numpy(
+        np.array(image.resize((settings.width, settings.height), Image.Resampling.BILINEAR))
+    )
+
+
 @torch.no_grad()
-def plain(member, paths: list[Path]) -> np.ndarray:
-    entry, weights, device = member.entry, member.model.weights(), member.model.classifier.mean.device
+def plain(member, paths: list[Path], workers: int) -> tuple[np.ndarray, float]:
+    entry, weights, device = member.entry, member.model.weights(), member.device
     size = entry.input.height, entry.input.width
     model = PlainHCTNet(len(member.description.classes), size, nested(entry.effective())["model"])
     model.load_state_dict({name[8:]: value for name, value in weights.items() if name.startswith("network.")})
     model.to(device).eval()
-
-    def read(path: Path) -> np.ndarray:
-        image = Image.open(path).convert("L")
-        if entry.input.crop == "retina":
-            return prepare(np.asarray(image), *size, "retina")[0]
-        return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
-
-    answers = []
-    for batch in lots(paths, 32):
-        scans = torch.from_numpy(np.stack(list(map(read, batch)))).to(device)[:, None] / 255
-        scans = (scans - weights["mean"]) / weights["deviation"]
+    began, answers = time.perf_counter(), []
+    collate = partial(stacked, entry.input)
+    for batch in DataLoader(paths, 32, num_workers=workers, collate_fn=collate):
+        scans = (batch.to(device)[:, None] / 255 - weights["mean"]) / weights["deviation"]
         views = [scans, scans.flip(3)] if entry.train.flip_test else [scans]
         answers.append(sum(model(view).softmax(1) for view in views).cpu().numpy() / len(views))
-    return np.concatenate(answers)
+    return np.concatenate(answers), time.perf_counter() - began
+
+
+def stacked(settings, paths: list[Path]) -> torch.Tensor:
+    return torch.stack([read(path, settings) for path in paths])
 
 
 def main(study: str, data: str) -> None:
@@ -53,9 +61,9 @@ def main(study: str, data: str) -> None:
     began = time.perf_counter()
     table = model.predict(data)
     result = {"scans": len(table), "ours_s": time.perf_counter() - began}
-    began = time.perf_counter()
-    answers = plain(model.members[0], [Path(data, image) for image in table["image"]])
-    result["plain_s"] = time.perf_counter() - began
+    paths = [Path(data, image) for image in table["image"]]
+    answers, result["plain_s"] = plain(model.members[0], paths, workers=0)
+    result["with_workers_s"] = plain(model.members[0], paths, workers=cores())[1]
     result["same_answers"] = float((answers.argmax(1) == table.filter(like="p_").to_numpy().argmax(1)).mean())
     with tempfile.TemporaryDirectory() as folder:
         command = ["predict", study, data, "--method", "hctnet", "--fold", "0", "--out", f"{folder}/out.csv"]

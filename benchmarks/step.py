@@ -115,7 +115,7 @@ def main() -> None:
         print(json.dumps(measure(arguments.preset, *arguments.variants)))
         return
     results = {}
-    for variant in arguments.variants or ("plain", "ours", "ours-fp32"):
+    for variant in arguments.variants or ("plain", "ours", "ours-fp32", "plain-bf16"):
         with tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, __file__, "--preset", arguments.preset, variant]
             printed = subprocess.check_output(command, env=os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache})

@@ -37,15 +37,19 @@ def timed(work: Path, name: str, *arguments: object) -> tuple[float, str]:
 
 
 def overhead(study: Path, seconds: float) -> float:
-    """The share of the devices' time in which no run was training or scoring on them."""
-    spans, on_gpu = [], False
+    """The share of the devices' time in which no run was training or scoring on them.
+
+    Where runs take turns on a core, one that starts up slows the others, and that counts as their training.
+    """
+    from hctnet_ray.distributed.capacity import local_gpus
+
+    spans = []
     for path in study.glob("runs/*/run.json"):
         record, end = json.loads(path.read_text()), path.stat().st_mtime
         spans.append((end - sum(record["seconds"].values()), end))
-        on_gpu = "thread" not in record["hardware"]
     starts, ends = np.array(spans).T
     moments = np.arange(starts.min(), ends.max(), 0.01)[:, None]
-    devices = 1 if on_gpu else min(cores(), len(spans))
+    devices = min(local_gpus() or cores(), len(spans))
     busy = np.minimum(((starts <= moments) & (moments < ends)).sum(1), devices).sum() * 0.01 / devices
     return round(1 - busy / seconds, 3)
 

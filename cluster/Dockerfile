@@ -3,10 +3,10 @@
 #   docker build --file cluster/Dockerfile --tag REGISTRY/hctnet-ray:0.1.0 .
 FROM python:3.12-slim-bookworm
 
-# `ray up` reaches workers with ssh and rsync, and KubeRay probes with wget.
+# `ray up` reaches workers with ssh and rsync, KubeRay probes with wget, and torch.compile calls g++.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends openssh-client procps rsync wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 ray
 

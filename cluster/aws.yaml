@@ -1,5 +1,5 @@
 # A Ray cluster on AWS: a head that trains nothing, and spot GPU workers that come and go with the work.
-# Put in your region, images and instance profile. Only ssh is open to the outside.
+# Put in your region, images and instance profiles. Only ssh is open to the outside.
 #
 #   ray up cluster/aws.yaml
 #   ray rsync-up cluster/aws.yaml scans/ /home/ray/scans/
@@ -33,6 +33,8 @@ available_node_types:
       ImageId: ami-REPLACE  # with Docker and NVIDIA's driver, such as the Deep Learning Base GPU AMI
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200, Encrypted: true}}
+      # It must be allowed to start instances, to use the bucket, and to pass on the workers' role (iam:PassRole).
+      IamInstanceProfile: {Name: REPLACE}
   gpu:
     min_workers: 0
     max_workers: 10
@@ -42,9 +44,7 @@ available_node_types:
       ImageId: ami-REPLACE
       BlockDeviceMappings: *disk
       InstanceMarketOptions: {MarketType: spot}
-      # Workers write to the bucket, and Ray gives a role to the head alone. The head's must be allowed to
-      # pass this one on (iam:PassRole).
-      IamInstanceProfile: {Name: REPLACE}
+      IamInstanceProfile: {Name: REPLACE}  # allowed to use the bucket
 
 setup_commands: []
 head_setup_commands: []

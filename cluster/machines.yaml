@@ -14,7 +14,7 @@ provider:
   worker_ips: [192.0.2.11, 192.0.2.12]
 
 auth:
-  ssh_user: ubuntu
+  ssh_user: ubuntu  # with user id 1000, as in the image, or the container cannot read its token
   ssh_private_key: ~/.ssh/id_ed25519
 
 docker:

@@ -17,11 +17,20 @@ set -euo pipefail
 read -ra inside <<<"${HCTNET_IN:-}"
 
 private=$(mktemp -d "$PWD/.ray-XXXXXX")
+scratch=/tmp/hctnet-$SLURM_JOB_ID  # on each node, for its copy of the scans and Ray's own files
 steps=()
-trap 'kill "${steps[@]}" 2>/dev/null || true; wait; rm -rf "$private"' EXIT
+
+clean_up() {
+  kill "${steps[@]}" 2>/dev/null || true
+  wait
+  srun --overlap rm -rf "$scratch" || rm -rf "$scratch"
+  rm -rf "$private"
+}
+trap clean_up EXIT
+srun install --directory --mode=700 "$scratch"
 
 export RAY_AUTH_MODE=token RAY_AUTH_TOKEN_PATH=$private/token RAY_USAGE_STATS_ENABLED=0
-export HCTNET_CACHE=${HCTNET_CACHE:-/tmp/hctnet-$UID} XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
+export HCTNET_CACHE=${HCTNET_CACHE:-$scratch/cache} XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$RAY_AUTH_TOKEN_PATH"
 # Ray asks cloud metadata addresses who hosts it, unless its home holds this file.
 echo '{}' >"$private/ray_bootstrap_config.yaml"
@@ -48,7 +57,7 @@ await_node() {
 }
 
 start_node "${nodes[0]}" --head --node-ip-address="$head" --port="$port" --include-dashboard=false \
-  --temp-dir="/tmp/ray-$SLURM_JOB_ID"
+  --temp-dir="$scratch"
 await_node "${nodes[0]}"
 for node in "${nodes[@]:1}"; do start_node "$node" --address="$head:$port"; done
 for node in "${nodes[@]:1}"; do await_node "$node"; done

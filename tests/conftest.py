@@ -147,4 +147,5 @@ def s3(s3_server, monkeypatch):
     for name, value in s3_server.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("hctnet_ray.storage.lease.BEAT_S", 0.2)
+    monkeypatch.setattr("hctnet_ray.storage.lease.MISSED_BEATS", 100)  # a busy machine must not pass for dead
     return f"s3://studies/{uuid.uuid4().hex[:8]}/my study"

@@ -9,6 +9,7 @@ from typing import NoReturn
 from typer import Typer
 
 from hctnet_ray.cli import data, machine, models, studies
+from hctnet_ray.distributed.device import keep_freed_memory
 from hctnet_ray.errors import InputError, StudyError
 
 app = Typer(
@@ -38,6 +39,7 @@ for command in (
 
 def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(100_000)  # or imports spend a third of their time collecting
+    keep_freed_memory()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(arguments, prog_name="hctnet")

@@ -141,10 +141,7 @@ def export(
 
 def _share_cores() -> None:
     """Before torch is imported. Its threads spin as they wait, which is far slower on a busy machine."""
-    from hctnet_ray.distributed.device import keep_freed_memory
-
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    keep_freed_memory()
 
 
 def _fold(fold: int | None, final: bool) -> "Fold":

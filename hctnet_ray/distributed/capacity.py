@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hctnet_ray.config.study import ResourceSettings
 from hctnet_ray.data.cores import cores
@@ -57,6 +57,11 @@ class Placement:
     @property
     def asked(self) -> int:
         return self.at_once + self.beyond
+
+    def with_whole_gpus(self) -> "Placement":
+        return replace(
+            self, share=replace(self.share, gpus=1), at_once=math.ceil(self.at_once / self.per_gpu)
+        )
 
     def loads(self, runs: int) -> list[float]:
         """The part of its share that each of so many runs takes, in order."""

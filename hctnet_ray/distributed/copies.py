@@ -17,10 +17,10 @@ CHUNK = 2**24
 AHEAD = 3
 
 
-def copy_of(node: str, root: Path, files: Collection[Path], content: str) -> Path:
+def copy_of(node: str, cache: Path | None, root: Path, files: Collection[Path], content: str) -> Path:
     """The folder here that stands for `root` on `node`, with these of its files. `content` names them."""
     names = sorted(file.relative_to(root).as_posix() for file in files)
-    folder = cache_section(cache_folder(), "copies") / fingerprint(content, names)
+    folder = cache_section(cache_folder(cache), "copies") / fingerprint(content, names)
     record = folder / ".checksums.json"
     with FileLock(folder.with_suffix(".lock")):  # the node's other workers wait, and then find it here
         try:

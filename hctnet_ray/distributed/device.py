@@ -3,7 +3,8 @@
 import ctypes
 import platform
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -41,9 +42,23 @@ def is_out_of_memory(error: str) -> bool:
     return bool(re.search("MemoryError|out of memory|ALLOC(ATION)?_FAILED|can't allocate memory", error))
 
 
-def call_on(share: "Share", function: Callable[..., Any], *arguments: Any) -> Any:
+@contextmanager
+def borrowed(share: "Share") -> Iterator["torch.device"]:
+    """As `claim_device`, in a process that is the user's, and is left as it was."""
+    import torch
+
+    threads, on_gpu = torch.get_num_threads(), share.gpus and torch.cuda.is_available()
+    torch.set_num_threads(share.cpus)
+    try:
+        with torch.random.fork_rng([0] if on_gpu else []):
+            yield torch.device("cuda", 0) if on_gpu else torch.device("cpu")
+    finally:
+        torch.set_num_threads(threads)
+
+
+def outcome(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     """Its result, or its exception."""
     try:
-        return function(*arguments, device=claim_device(share))
+        return function(*arguments, **options)
     except Exception as error:
         return error

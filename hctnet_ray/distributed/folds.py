@@ -134,6 +134,7 @@ def train_runs(
         schedule = _Schedule(runs, placement, link, Path(scratch))
         try:
             while schedule.queued or schedule.attempts:
+                link.require_ours()
                 schedule.reserve()
                 schedule.start()
                 link.fetch_curves(*schedule.active, at_most_every_s=2)

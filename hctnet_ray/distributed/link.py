@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -15,6 +16,7 @@ from hctnet_ray.distributed.visit import Home
 from hctnet_ray.runs.folder import CHECKPOINTS, CURVES
 from hctnet_ray.runs.run import Run
 from hctnet_ray.storage.mirror import Mirror
+from hctnet_ray.storage.remote import patiently
 
 
 @dataclass
@@ -27,8 +29,20 @@ class Link:
     def fetch(self, run: Run) -> None:
         """What a worker has sent of it."""
         if self.mirror:
-            self.mirror.pull(run.folder.path, lambda name: CHECKPOINTS not in name.split("/"))
-            self.mirror.pull(run.events)
+            patiently(
+                partial(self.mirror.pull, run.folder.path, lambda name: CHECKPOINTS not in name.split("/"))
+            )
+            patiently(partial(self.mirror.pull, run.events))
+            return
+        for folder in (run.folder.path.parent, run.folder.path):
+            with suppress(
+                FileNotFoundError
+            ):  # NFS remembers that a file was missing, until its folder is read
+                list(folder.iterdir())
+
+    def require_ours(self) -> None:
+        if self.mirror:
+            self.mirror.require_ours()
 
     def fetch_curves(self, *runs: Run, at_most_every_s: float = 0) -> None:
         if self.mirror and time.monotonic() - self._fetched >= at_most_every_s:
@@ -40,15 +54,17 @@ class Link:
     def remove(self, part: Path) -> None:
         shutil.rmtree(part, ignore_errors=True)
         if self.mirror:
-            self.mirror.remove(part)
+            patiently(partial(self.mirror.remove, part))
 
 
 @contextmanager
-def linked(study: Path, mirror: Mirror | None, waiting: Waiting) -> Iterator[Link]:
+def linked(study: Path, mirror: Mirror | None, waiting: Waiting, cache: Path | None) -> Iterator[Link]:
     markers = study / ".workers"
     shutil.rmtree(markers, ignore_errors=True)
     (marker := markers / uuid.uuid4().hex).mkdir(parents=True)
-    home = Home(ray.get_runtime_context().get_node_id(), study, mirror.remote if mirror else None, marker)
+    home = Home(
+        ray.get_runtime_context().get_node_id(), study, mirror.remote if mirror else None, marker, cache
+    )
     try:
         yield Link(home, mirror, waiting)
     finally:

@@ -4,14 +4,16 @@ Trials are plain Tune workers that are used again, not Train runs: most trials a
 and would spend longer starting than training.
 """
 
+import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
@@ -37,6 +39,8 @@ MOST_WAITING = 8  # for an autoscaler; a trial that waits was chosen knowing les
 def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Share, home: Home) -> None:
     from hctnet_ray.tuning.trial import trial_steps
 
+    # A stopped trial waits for its last checkpoint. After Tune's own 2 s, the next trial would be lost.
+    os.environ["TUNE_FUNCTION_THREAD_TIMEOUT_S"] = "600"
     given: Assignment = config["assignment"]
     try:
         with visiting(home, given.checkpoints.name) as visit:
@@ -47,6 +51,8 @@ def _trial(config: dict[str, Any], folds: Sequence[Run], metric: str, share: Sha
             with closing(trial_steps(own, runs, metric, claim_device(share), visit.send)) as steps:
                 for step in steps:
                     tune.report(step.model_dump())
+    except ray.exceptions.RayError:  # no fault of the trial's
+        raise
     except Exception as error:
         text = f"{type(error).__name__}: {error}"
         status = "diverged" if isinstance(error, FloatingPointError) else _failure(text)
@@ -83,17 +89,21 @@ class _Proposals(_Stateless, Searcher):
 class _Stopping(_Stateless, ASHAScheduler):
     """ASHA over the share of a trial's epochs, since trials may differ in their number."""
 
-    def __init__(self, search: Search, deaths: Counter[int]) -> None:
+    def __init__(self, search: Search, watch: "_Watch") -> None:
         super().__init__(
             "progress", "best", "max", max_t=1, grace_period=FIRST_RUNG, reduction_factor=REDUCTION
         )
-        self.search, self.deaths = search, deaths
+        self.search, self.watch = search, watch
         for past in search.history.trials:
             if past.status != "running":
                 known = SimpleNamespace(trial_id=f"past-{past.number}")
-                self.on_trial_add(None, known)  # type: ignore[arg-type]
+                super().on_trial_add(None, known)  # type: ignore[arg-type]
                 for count in range(1, len(past.steps) + 1):
                     self._halve(known, past.steps[:count])
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        self.watch.actors = tune_controller._tune_controller._actor_manager
+        super().on_trial_add(tune_controller, trial)
 
     def _halve(self, trial: Any, steps: Sequence[Step]) -> str:
         if len(steps) < FEWEST_EPOCHS or steps[-1].progress >= 1 or self.search.settings.stopping == "none":
@@ -104,12 +114,7 @@ class _Stopping(_Stateless, ASHAScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         number = trial.config["assignment"].number
         if "status" in result:
-            if is_disk_full(
-                result["error"]
-            ):  # no fault of this trial's, so the search must not learn from it
-                self.search.interrupt(number)
-                raise StudyError(result["error"])
-            self.search.end(number, result["status"], result["error"])
+            self.watch.failed(number, result["status"], result["error"])
             return self.STOP
         heard: Trial = self.search.advance(number, Step.model_validate(result))
         behind = self._halve(trial, heard.steps) == self.STOP
@@ -121,34 +126,88 @@ class _Stopping(_Stateless, ASHAScheduler):
         pass
 
     def on_trial_error(self, tune_controller: Any, trial: Any) -> None:
+        self.watch.died(trial)
+
+
+class _Again(Exception):
+    """Ends a `Tuner`. The next one takes up its trials from their checkpoints."""
+
+
+class _Watch(_Stateless, tune.Callback):
+    """Keeps a search going through what is no fault of a trial's, and does not let it learn from that."""
+
+    def __init__(self, search: Search, placement: Placement, link: Link) -> None:
+        self.search, self.placement, self.link = search, placement, link
+        self.deaths, self.mourned = Counter[int](), set[str]()
+        self.trouble: Exception | None = None
+        self.actors: Any = None  # Tune's
+
+    def failed(self, number: int, status: Status, error: str) -> None:
+        if is_disk_full(error):
+            self.trouble = StudyError(error)
+        elif status == "out of memory" and 0 < self.placement.share.gpus < 1:
+            self.placement, self.trouble = self.placement.with_whole_gpus(), _Again()
+        elif not self.trouble:
+            self.search.end(number, status, error)
+
+    def died(self, trial: Any) -> None:
         error, number = repr(trial.get_error() or "Its worker died."), trial.config["assignment"].number
+        self.mourned.add(trial.trial_id)
         self.deaths[number] += 1
-        if self.deaths[number] < DEATHS and not is_out_of_memory(error):
+        if self.deaths[number] < DEATHS:
             self.search.interrupt(number)
         else:
             self.search.end(number, _failure(error), error)
 
-
-class _Patience(tune.Callback):
-    def __init__(self, link: Link, share: Share) -> None:
-        self.waiting, self.share = link.waiting, share
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
+        self.link.require_ours()
+        for trial in trials:
+            # Tune tells no one of a worker that dies between two trials, and keeps the trial's place taken.
+            if trial.status == "ERROR" and trial.trial_id not in self.mourned:
+                self.died(trial)
+                self.trouble = self.trouble or _Again()
+        if trouble := self.trouble:
+            self.trouble = None
+            self.stop_all()
+            raise trouble
         statuses = {trial.status for trial in trials}
         if "PENDING" in statuses and "RUNNING" not in statuses:
-            self.waiting.go_on(self.share)
+            self.link.waiting.go_on(self.placement.share)
         else:
-            self.waiting.end()
+            self.link.waiting.end()
+
+    def stop_all(self) -> None:
+        """At once. Tune would wait for each epoch's end, and after Ctrl-C would keep the cores."""
+        if self.actors:
+            self.actors.cleanup()
 
 
 def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Placement, link: Link) -> None:
     """As `Workers.search`."""
-    share, deaths = placement.share, Counter[int]()
-    at_once = placement.at_once + min(placement.beyond, MOST_WAITING)
-    trainable = tune.with_parameters(_trial, folds=folds, metric=metric, share=share, home=link.home)
+
+    def prune(trial: Trial) -> None:
+        if trial.status != "running":
+            link.remove(search.checkpoints(trial))
+
+    search.watchers.append(prune)
+    watch = _Watch(search, placement, link)
+    while search.has_more():
+        try:
+            with suppress(_Again):
+                _tune(watch, folds, metric)
+        finally:
+            watch.stop_all()
+        for trial in search.history.trials:
+            search.interrupt(trial.number)
+    link.remove(search.history.folder / CHECKPOINTS)
+
+
+def _tune(watch: _Watch, folds: Sequence[Run], metric: str) -> None:
+    share, at_once = (
+        watch.placement.share,
+        watch.placement.at_once + min(watch.placement.beyond, MOST_WAITING),
+    )
+    trainable = tune.with_parameters(_trial, folds=folds, metric=metric, share=share, home=watch.link.home)
     variables = {
         "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when told to be silent
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -156,26 +215,16 @@ def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Pla
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
         "TUNE_MAX_PENDING_TRIALS_PG": str(at_once),
     }
-
-    def prune(trial: Trial) -> None:
-        if trial.status != "running":
-            link.remove(search.checkpoints(trial))
-
-    search.watchers.append(prune)
-    while search.has_more():  # again if a worker died after the last trial was given out
-        with environment(variables), tempfile.TemporaryDirectory(prefix="hctnet-tune-") as storage:
-            tune.Tuner(
-                tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
-                tune_config=tune.TuneConfig(
-                    search_alg=_Proposals(search),
-                    scheduler=_Stopping(search, deaths),
-                    num_samples=-1,
-                    max_concurrent_trials=at_once,
-                    reuse_actors=True,
-                    trial_dirname_creator=lambda trial: trial.trial_id,
-                ),
-                run_config=tune.RunConfig(
-                    name="search", storage_path=storage, verbose=0, callbacks=[_Patience(link, share)]
-                ),
-            ).fit()
-    link.remove(search.history.folder / CHECKPOINTS)
+    with environment(variables), tempfile.TemporaryDirectory(prefix="hctnet-tune-") as storage:
+        tune.Tuner(
+            tune.with_resources(trainable, {"cpu": share.cpus, "gpu": share.gpus}),
+            tune_config=tune.TuneConfig(
+                search_alg=_Proposals(watch.search),
+                scheduler=_Stopping(watch.search, watch),
+                num_samples=-1,
+                max_concurrent_trials=at_once,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name="search", storage_path=storage, verbose=0, callbacks=[watch]),
+        ).fit()

@@ -1,10 +1,12 @@
 """A worker's way to the driver's inputs and to the study's folder, on whichever node it runs."""
 
+import operator
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from hctnet_ray.distributed.copies import copy_of
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.run import Run, Sources, Start
 from hctnet_ray.storage.mirror import Mirror
-from hctnet_ray.storage.remote import Remote
+from hctnet_ray.storage.remote import Remote, patiently
 
 
 @dataclass(frozen=True)
@@ -25,14 +27,15 @@ class Home:
     study: Path
     remote: Remote | None
     marker: Path  # a folder in `study` that is new for this command
+    cache: Path | None = None  # unless set, each node has its own default
 
-    def require_writable(self) -> None:
+    def require_writable(self, attempt: Callable[[Callable[[], None]], None] = operator.call) -> None:
         """A node with a folder of its own at that path would keep the results to itself."""
         name = f".{uuid.uuid4().hex}"
         try:
             if self.remote:
-                (self.remote / name).write(b"")
-                (self.remote / name).delete()
+                attempt(partial((self.remote / name).write, b""))
+                attempt((self.remote / name).delete)
             else:
                 (self.marker / name).touch()
                 (self.marker / name).unlink()
@@ -48,6 +51,7 @@ class Visit:
     def __init__(self, home: Home, mirror: Mirror | None) -> None:
         self.home, self.mirror = home, mirror
         self.away = ray.get_runtime_context().get_node_id() != home.node
+        self._copy_of = partial(copy_of, home.node, home.cache)
 
     def here(self, value: Any) -> Any:
         """An argument from the driver, with paths that hold on this node."""
@@ -67,13 +71,15 @@ class Visit:
         """A folder of the study."""
         if not self.mirror:
             return part
-        self.mirror.pull(local := self.mirror.folder / part.relative_to(self.home.study))
+        local = self.mirror.folder / part.relative_to(self.home.study)
+        patiently(partial(self.mirror.pull, local))
         return local
 
     def send(self) -> None:
-        """What was written so far reaches the study."""
+        """What was written so far reaches the study, now or with the next."""
         if self.mirror:
-            self.mirror.push()
+            with suppress(OSError):
+                self.mirror.push()
 
     def _built_on(self, run: Run) -> Run:
         """Without its inputs, which a run that builds on it does not read."""
@@ -88,16 +94,16 @@ class Visit:
         )
 
     def _file(self, path: Path, content: str) -> Path:
-        return copy_of(self.home.node, path.parent, [path], content) / path.name
+        return self._copy_of(path.parent, [path], content) / path.name
 
     def _start(self, start: Start) -> Start:
         if start.model and start.weights:
-            model = copy_of(self.home.node, start.model, start.model_files, start.digest)
+            model = self._copy_of(start.model, start.model_files, start.digest)
             start = replace(start, model=model, weights=model / start.weights.name)
         elif start.weights:
             start = replace(start, weights=self._file(start.weights, start.digest))
         if start.code and start.editable:
-            code = copy_of(self.home.node, start.code, start.editable, start.digest)
+            code = self._copy_of(start.code, start.editable, start.digest)
             files = frozenset(code / file.relative_to(start.code) for file in start.editable)
             start = replace(start, code=code, editable=files)
         return start
@@ -106,15 +112,15 @@ class Visit:
 @contextmanager
 def visiting(home: Home, purpose: str) -> Iterator[Visit]:
     """At the end of the block all is sent. No two workers have the same `purpose` at once."""
-    home.require_writable()
+    home.require_writable(patiently)
     if not home.remote:
         yield Visit(home, None)
         return
-    mirror = Mirror(home.remote, purpose)
+    mirror = Mirror(home.remote, purpose, home.cache)
     with mirror.lock:
         mirror.empty()  # what a killed worker left may never have been sent
         try:
             yield Visit(home, mirror)
-            mirror.push()
+            patiently(mirror.push)
         finally:
             shutil.rmtree(mirror.root, ignore_errors=True)

@@ -1,11 +1,11 @@
 """What a study has others do. This process can stand in for them until there is something to train."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hctnet_ray.config.study import ResourceSettings
 from hctnet_ray.distributed.capacity import Node, Placement, Share, this_machine
-from hctnet_ray.distributed.device import call_on
+from hctnet_ray.distributed.device import borrowed, outcome
 from hctnet_ray.runs.run import Run
 
 if TYPE_CHECKING:
@@ -21,15 +21,10 @@ class Workers:
 
     def call_each(
         self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]], share: Share, at_once: int = 1
-    ) -> Iterator[Any]:
+    ) -> list[Any]:
         """`function(*call, device=...)` for each call, in order: its result, or its exception."""
-        import torch
-
-        threads = torch.get_num_threads()
-        try:
-            yield from (call_on(share, function, *arguments) for arguments in calls)
-        finally:
-            torch.set_num_threads(threads)
+        with borrowed(share) as device:
+            return [outcome(function, *arguments, device=device) for arguments in calls]
 
     def train(
         self, runs: Sequence[Run], placement: Placement, watch: Callable[[Sequence[Run]], None]

@@ -105,6 +105,8 @@ def execute(
     run: Run, device: torch.device, stored: Callable[[], None] = lambda: None, team: Team = Team()
 ) -> None:
     """`stored` is called, on another thread, each time that an epoch is safely in the run's folder."""
+    if team.leaders(lambda: run.folder.finished):  # its worker died just before it could say so
+        return
     folder, fit = run.folder, Fit.begin(run, device, team)
     checkpoints = Checkpoints(folder.checkpoints)
     if saved := team.leaders(checkpoints.latest):

@@ -28,6 +28,14 @@ class Pace:
     hardware: str
     gpu_memory: int = 0  # of the whole card
 
+    def held(self, together: int, graphs: bool) -> int:
+        """By a worker that trains so many runs in turn. A CUDA graph keeps a step's memory for itself."""
+        return (
+            self.memory
+            + (together - 1) * self.state
+            + together * self.memory * (graphs and self.gpu_memory > 0)
+        )
+
     def seconds(self, run: Run, siblings: int) -> float:
         """If it trains for all its epochs. Its entry has so many runs to train."""
         scored = len(run.validation) + len(run.test)

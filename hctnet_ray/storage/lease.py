@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from hctnet_ray.errors import StudyError
 from hctnet_ray.storage.mirror import Mirror
+from hctnet_ray.storage.remote import patiently
 
 NAME = ".lock"
 BEAT_S = 2.0
@@ -46,10 +46,15 @@ class _Lease:
 @contextmanager
 def leased(mirror: Mirror, prepare: Callable[[], None]) -> Iterator[None]:
     """Hold the remote folder, call `prepare`, and from then on send it what changes in the mirror."""
-    lease, stop, lost = _Lease(mirror), threading.Event(), threading.Event()
+    lease, stop, lost = _Lease(mirror), threading.Event(), mirror.taken_over
 
     def beat() -> None:
         lease.renew() if lease.is_ours() else lost.set()
+
+    def send() -> None:
+        beat()
+        mirror.require_ours()
+        mirror.push()
 
     def repeating(work: Callable[[], None]) -> threading.Thread:
         def repeat() -> None:
@@ -69,12 +74,14 @@ def leased(mirror: Mirror, prepare: Callable[[], None]) -> Iterator[None]:
         threads.append(repeating(mirror.push))
         try:
             yield
-        finally:
-            if lost.is_set() or not lease.is_ours():
-                raise StudyError(
-                    f"Another command took over {mirror.remote} while this one could not reach it."
-                )
-            mirror.push()
+        except KeyboardInterrupt:
+            with suppress(OSError):
+                send()
+            raise
+        except Exception:
+            patiently(send)
+            raise
+        patiently(send)
     finally:
         stop.set()
         for thread in threads:

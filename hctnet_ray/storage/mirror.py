@@ -11,6 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hctnet_ray.data.cache import cache_folder, cache_section
+from hctnet_ray.errors import StudyError
 from hctnet_ray.files import fingerprint
 from hctnet_ray.storage.remote import Remote
 
@@ -24,10 +25,11 @@ class Mirror:
 
     def __init__(self, remote: Remote, purpose: str, cache: Path | None = None) -> None:
         self.remote = remote
-        key = fingerprint(remote.path, remote.server, purpose)
+        key = fingerprint(remote.path, remote.server, remote.endpoint, purpose)
         self.root = cache_section(cache_folder(cache), "mirrors") / key
         self.folder = self.root / remote.name  # a model is known by its folder's name
         self.lock = FileLock(self.root.with_suffix(".lock"))
+        self.taken_over = threading.Event()  # by another command, once the lease on the remote was lost
         self._stamps: dict[str, tuple[int, int, int]] = {}  # of each file when it was last in step
         self._busy = threading.RLock()
 
@@ -67,6 +69,10 @@ class Mirror:
             for name in self._stamps.keys() - here.keys():
                 (self.remote / name).delete()
                 del self._stamps[name]
+
+    def require_ours(self) -> None:
+        if self.taken_over.is_set():
+            raise StudyError(f"Another command took over {self.remote} while this one could not reach it.")
 
     def empty(self) -> None:
         """Here only."""

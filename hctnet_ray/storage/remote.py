@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -17,12 +18,15 @@ if TYPE_CHECKING:
 
 # One slash is what `Path` leaves of the two.
 _ADDRESS = re.compile(r"s3://?(?P<keys>[^/?]*@)?(?P<path>[^?]*)(?P<options>\?.*)?", re.IGNORECASE)
+_PASSING = re.compile("SLOW_DOWN|INTERNAL_FAILURE|UNAVAILABLE|NETWORK_CONNECTION|TIMEOUT|HTTP status 5")
+PAUSES_S = (1, 2, 4, 8, 15, *[30] * 9)
 
 
 @dataclass(frozen=True, repr=False)
 class Remote:
     path: str  # the bucket, then the prefix
     server: str  # the bucket's address with its keys and options, which are never shown
+    endpoint: str | None  # as the command's variables name it, which a worker's may not
 
     @classmethod
     def of(cls, place: str | Path) -> Self | None:
@@ -34,13 +38,14 @@ class Remote:
         parts = [part for part in match["path"].split("/") if part]
         if not parts or {".", ".."} & set(parts):
             raise InputError(f"s3://{match['path']} is not an address such as s3://bucket/study.")
-        return cls("/".join(parts), f"s3://{match['keys'] or ''}{parts[0]}{match['options'] or ''}")
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        return cls("/".join(parts), f"s3://{match['keys'] or ''}{parts[0]}{match['options'] or ''}", endpoint)
 
     def __repr__(self) -> str:
         return f"s3://{self.path}"
 
     def __truediv__(self, name: str) -> "Remote":
-        return Remote(f"{self.path}/{name}".rstrip("/"), self.server)
+        return replace(self, path=f"{self.path}/{name}".rstrip("/"))
 
     @property
     def name(self) -> str:
@@ -110,19 +115,31 @@ class Remote:
 
     @property
     def _filesystem(self) -> "FileSystem":
-        return _connect(
-            self.server, os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        )
+        return _connect(self.server, self.endpoint)
+
+
+def patiently(work: Callable[[], None]) -> None:
+    """Sits out a server that is busy or out of reach for some minutes. `work` must bear repeating."""
+    for pause in PAUSES_S:
+        try:
+            return work()
+        except OSError as error:
+            if not _PASSING.search(str(error)):
+                raise
+        time.sleep(pause)
+    return work()
 
 
 @cache
 def _connect(server: str, endpoint: str | None) -> "FileSystem":
     from pyarrow import ArrowInvalid, fs
 
+    variables = {"AWS_ENDPOINT_URL_S3": endpoint} if endpoint else {}
     # Without keys, Amazon's library asks the cloud's metadata address for some. Only Amazon would take them.
-    elsewhere = endpoint or "endpoint_override=" in server
+    if endpoint or "endpoint_override=" in server:
+        variables["AWS_EC2_METADATA_DISABLED"] = "true"
     try:
-        with environment({"AWS_EC2_METADATA_DISABLED": "true"} if elsewhere else {}):
+        with environment(variables):
             return fs.FileSystem.from_uri(server)[0]
     except ArrowInvalid:  # its message would quote the keys
         raise InputError(

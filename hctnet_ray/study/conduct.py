@@ -28,7 +28,7 @@ def workers_for(preparation: Preparation) -> Iterator[Workers]:
     waiting = Waiting(resources.wait_minutes, partial(preparation.display.row, "Waiting"))
     with (
         connected(resources.address, preparation.cache, output.folder / "logs" / "ray.log"),
-        linked(output.folder, output.mirror, waiting) as link,
+        linked(output.folder, output.mirror, waiting, resources.cache and preparation.cache) as link,
     ):
         yield RayWorkers(link, joined=bool(preparation.cluster))
 

@@ -53,7 +53,7 @@ def _cluster(address: str, out: str | Path | None) -> Iterator[Finding]:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(connected(address, scratch, scratch / "ray.log"))
         yield Finding("Cluster", cluster_state() + " An autoscaler adds nodes." * cluster_grows())
-        for node, answer in ask_nodes(_examine_with_its_gpus):
+        for node, answer in (answers := ask_nodes(_examine_with_its_gpus)):
             name = node["NodeManagerAddress"]
             if isinstance(answer, Exception):
                 text = f"It cannot run hctnet-ray: {str(answer).strip().splitlines()[-1]}"
@@ -67,8 +67,8 @@ def _cluster(address: str, out: str | Path | None) -> Iterator[Finding]:
             marker = stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=existing))
             home = Home("", folder, remote, Path(marker))
         require_fit_nodes(home)
-        if home:
-            yield Finding("Storage", "Every node can write there.")
+        if home and answers:
+            yield Finding("Storage", "Every node that is up can write there.")
 
 
 def _examine_with_its_gpus() -> list[Finding]:

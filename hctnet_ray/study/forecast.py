@@ -59,7 +59,8 @@ def forecast(
                 f"{label} cannot train on batches of {batch} scans of {size.height}×{size.width}: {pace}\n"
                 "Change input.height and input.width, or train.batch_size."
             )
-    memory = max((pace.memory + (together - 1) * pace.state for pace in paces.values()), default=0)
+    needs = [pace.held(together, networks[label].entry.train.cuda_graphs) for label, pace in paces.items()]
+    memory = max(needs, default=0)
     placement = place(
         nodes, resources, planned, memory, min((p.gpu_memory for p in paces.values()), default=0)
     )

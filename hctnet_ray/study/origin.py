@@ -11,13 +11,14 @@ from hctnet_ray.inference.choice import INDEX, find_network, saved_in
 from hctnet_ray.runs.description import read_entry
 from hctnet_ray.runs.run import FINAL
 from hctnet_ray.runs.seen import require_unseen
+from hctnet_ray.storage.remote import Remote
 
 
 def find_origin(source: str, method: str | None) -> Origin:
     """The final model, or else the first fold's, of the best network that is a `method`."""
     if not (folder := find_network(source, method)):
         raise InputError(
-            f"{source} holds no {method or 'network'} to start from."
+            f"{Remote.of(source) or source} holds no {method or 'network'} to start from."
             + " Leave out --methods, or set init_from for single methods in a study file." * bool(method)
         )
     saved = saved_in(folder)

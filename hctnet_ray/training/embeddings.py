@@ -41,16 +41,13 @@ class Embeddings:
     @torch.no_grad()
     def probabilities(self, rows: np.ndarray) -> Tensor:
         """Those of the whole classifier, which is run after all if it does more than apply its head."""
-        assert self.classifier.head is not None
-
-        def whole(rows: np.ndarray) -> Tensor:
-            return over_scans(
-                self.classifier.probabilities, Scans(self.store, rows, self.device), self.batch_size
-            )
-
+        network, scans = self.classifier.eval(), Scans(self.store, rows, self.device)
+        assert network.head is not None
         with exact():
-            quick = self.classifier.head(self.of(rows)).softmax(2).mean(1)
-            return quick if torch.allclose(quick[:2], whole(rows[:2]), atol=1e-4) else whole(rows)
+            some = next(scans.batches(2))
+            if torch.allclose(network(some), network.head(network.embed(some)), atol=1e-6):
+                return network.head(self.of(rows)).softmax(2).mean(1)
+            return over_scans(network.probabilities, scans, self.batch_size)
 
     def _chunk(self, chunk: int) -> np.ndarray:
         path = self.folder / f"{chunk}.npz"

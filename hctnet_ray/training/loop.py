@@ -60,7 +60,8 @@ class Loop:
         self.compiled = (
             torch.compile(self.forward, dynamic=False) if settings.compile and alone else self.forward
         )
-        self.replay = Replay() if settings.cuda_graphs and alone and can_record else None
+        self.graphs = settings.cuda_graphs and "cuda_graphs" not in settings.idle()
+        self.replay = Replay() if self.graphs and alone and can_record else None
         # A graph reads the rates from tensors, since it would keep plain numbers as they were.
         self.rates = [torch.zeros((), device=self.device) for _ in self.optimizer.param_groups]
 
@@ -118,7 +119,7 @@ class Loop:
 
     def _set_rate(self, rate: float) -> None:
         for group, tensor in zip(self.optimizer.param_groups, self.rates, strict=True):
-            if self.settings.cuda_graphs:
+            if self.graphs:
                 group.update(lr=tensor.fill_(rate * group["share"]), capturable=tensor.is_cuda)
             else:
                 group["lr"] = rate * group["share"]

@@ -98,8 +98,9 @@ class Search:
             self._changed(trial)
 
     def interrupt(self, number: int) -> None:
-        """Its worker died, so it is assigned again."""
-        self._interrupted.append(self.history.trials[number])
+        """Unless it has ended, it is assigned again."""
+        if (trial := self.history.trials[number]).status == "running" and trial not in self._interrupted:
+            self._interrupted.append(trial)
 
     def checkpoints(self, trial: Trial) -> Path:
         return self.history.folder / CHECKPOINTS / fingerprint(self.history.definition, trial.point)

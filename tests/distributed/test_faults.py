@@ -25,6 +25,8 @@ def test_a_study_outlives_its_workers_its_driver_and_torn_files(
     def trained():
         return sum(map(len, curves_of(out).values()))
 
+    study.while_running(trained)
+    assert "Another command is using" in hctnet(*arguments)[1]
     for victim in ("RayTrainWorker", "_Controller"):
         before = trained()
         study.while_running(lambda before=before: trained() > before + 8)
@@ -36,9 +38,8 @@ def test_a_study_outlives_its_workers_its_driver_and_torn_files(
         # An epoch's row holds its duration, so one that was trained again would differ.
         assert all(curves_of(out)[path][: len(rows)] == rows for path, rows in earlier.items())
     assert "interrupted, and will go on" in study.output
-    assert "Another command is using" in hctnet(*arguments)[1]
 
-    study.look()
+    study.while_running(lambda: any(out.glob("runs/*/checkpoints/epoch_0000[0-7]*")))
     study.process.kill()
     study.until(lambda: not study.named("RayTrainWorker"), seconds=30)
     newest = max(out.glob("runs/*/checkpoints/epoch_*"), key=lambda path: path.name)
@@ -154,3 +155,37 @@ def test_a_run_short_of_gpu_memory_gets_the_whole_card_and_failed_ones_leave_a_g
     assert None not in methods["mine-Hungry"]["oa"]["folds"]
     assert methods["mine-raising"]["oa"]["mean"] is None
     assert "mine-raising" in (tmp_path / "out" / "report.html").read_text()
+
+
+SEARCH = """
+import time
+import torch
+from hctnet_ray.runs import checkpoint
+
+write = checkpoint.Checkpoints._write
+checkpoint.Checkpoints._write = lambda *arguments: (time.sleep(2.5), write(*arguments))  # a slow disk
+"""
+
+
+def test_trials_short_of_gpu_memory_get_the_whole_card_and_a_slow_disk_loses_none(
+    start, phantom_folder, flags, tmp_path
+):
+    (tmp_path / "mine.py").write_text(f"{NETWORKS}\n{SEARCH}\nLOG = {str(tmp_path / 'steps')!r}\n")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = [
+        "tune",
+        phantom_folder,
+        "--out",
+        "out",
+        *flags,
+        "--epochs",
+        4,
+        "--gpus-per-run",
+        0.5,
+        "--folds",
+        2,
+    ]
+    search = start(sys.executable, "script.py", *command, "--methods", "mine:Hungry", "--trials", 5)
+    search.while_running(lambda: (tmp_path / "out" / "trials.csv").exists())
+    assert set(pd.read_csv(tmp_path / "out" / "trials.csv")["status"]) == {"completed", "stopped"}
+    assert "re-use" not in (tmp_path / "out" / "logs" / "ray.log").read_text()

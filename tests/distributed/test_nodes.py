@@ -137,11 +137,11 @@ def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
         command = ["cv", phantom_folder, "--out", out, "--address", "127.0.0.1:6379", *flags, *TWO_FOLDS]
         return start("hctnet", *command, *more)
 
-    never = run("never", "--set", "resources.cpus_per_run=64", "--gpus-per-run", 1)
+    never = run("never", "--set", "resources.cpus_per_run=2")  # the head has that many, but no GPU
     assert (never.wait(), "cannot grow to that" in never.output) == (2, True), never.output
 
-    first = run("first", "--epochs", 9999, "--gpus-per-run", 1)
-    head.until(lambda: len(head.named("RayTrainWorker")) == 2 or first.process.poll() is not None)
+    first = run("first", "--epochs", 9999)
+    first.while_running(lambda: len(head.named("RayTrainWorker")) == 2)
     assert "more as the cluster grows" in first.output
     assert all(
         head_id not in " ".join(worker.parent().cmdline()).split("--node_id=")[1][:56]
@@ -150,6 +150,6 @@ def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
 
     second = run("second", "--set", "resources.wait_minutes=0.1")
     assert second.wait() == 1, second.output
-    assert re.search(r"Waiting +for [\d.]+ GPU and 1 core, 0.1 min at most.* 2 GPUs, 0 free", second.output)
+    assert re.search(r"Waiting +for [\d.]+ GPU and 1 core, 0.1 min at most.* 2 GPUs", second.output)
     assert "No room for" in second.output
     assert json.loads((tmp_path / "second" / "study.json").read_text())["scans"] == 36

@@ -103,7 +103,7 @@ def test_jobs_run_on_the_local_head(start, phantom_folder, flags, tmp_path):
 
 
 SCRIPT = """
-import os, sys, tempfile
+import os, signal, sys, tempfile, threading, time
 from pathlib import Path
 from hctnet_ray.distributed.privacy import private_environment
 
@@ -113,15 +113,27 @@ import hctnet_ray
 
 ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False)
 settings = {"input.height": 32, "input.width": 64, "tune.space": {"train.lr": [1e30]}}
-study = hctnet_ray.tune(
-    sys.argv[1], "out", preset="small", folds=2, epochs=2, trials=2, gpus_per_run=0.5, settings=settings
-)
+options = {"preset": "small", "folds": 2, "trials": 2, "gpus_per_run": 0.5, "settings": settings}
+
+def interrupt():
+    while not list(Path("stopped").glob("search/**/epoch_*")):
+        time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+try:
+    hctnet_ray.tune(sys.argv[1], "stopped", epochs=9999, **options)
+except KeyboardInterrupt as error:
+    kept = error  # as a notebook keeps it
+settings["resources.wait_minutes"] = 1
+study = hctnet_ray.tune(sys.argv[1], "out", epochs=2, **options)
 assert ray.is_initialized()
 print("folds:", len(study.summary.methods["hctnet"].metrics["oa"].folds))
 """
 
 
-def test_a_script_shares_one_simulated_gpu_of_its_own_ray_and_outlives_a_diverging_trial(
+def test_a_script_shares_one_simulated_gpu_of_its_own_ray_and_outlives_ctrl_c_and_a_diverging_trial(
     start, phantom_folder, tmp_path
 ):
     (tmp_path / "script.py").write_text(SCRIPT)

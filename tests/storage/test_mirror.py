@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -6,7 +7,7 @@ from hctnet_ray.errors import InputError, StudyError
 from hctnet_ray.files import write_text
 from hctnet_ray.storage.lease import NAME
 from hctnet_ray.storage.mirror import Mirror
-from hctnet_ray.storage.remote import Remote
+from hctnet_ray.storage.remote import Remote, _connect, patiently
 from hctnet_ray.study.output import Output
 
 
@@ -58,7 +59,8 @@ def test_a_second_command_is_refused_from_this_machine_or_another(s3, tmp_path):
     assert Remote.of(s3).files() == {}
 
 
-def test_the_lease_of_a_dead_command_does_not_block(s3):
+def test_the_lease_of_a_dead_command_does_not_block(s3, monkeypatch):
+    monkeypatch.setattr("hctnet_ray.storage.lease.MISSED_BEATS", 3)
     (Remote.of(s3) / NAME).write(b"a holder that writes no more")
     with Output.at(s3).claimed() as folder:
         write_text(folder / "study.json", "{}")
@@ -103,3 +105,20 @@ def test_a_bad_address_is_explained_without_its_keys(s3, address, message):
     with pytest.raises(InputError, match=message) as caught, Output.at(address).claimed():
         pass
     assert "hush" not in str(caught.value)
+
+
+def test_a_worker_uses_the_server_that_the_command_named(s3, monkeypatch):
+    remote = Remote.of(s3) / "file"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
+    _connect.cache_clear()
+    remote.write(b"here")
+    assert remote.read() == b"here"
+
+
+def test_an_outage_is_sat_out_and_a_refusal_is_not(monkeypatch):
+    monkeypatch.setattr("hctnet_ray.storage.remote.PAUSES_S", (0, 0, 0))
+    work = Mock(side_effect=[OSError("AWS Error SLOW_DOWN"), OSError("AWS Error NETWORK_CONNECTION"), None])
+    patiently(work)
+    assert work.call_count == 3
+    with pytest.raises(OSError, match="DENIED"):
+        patiently(Mock(side_effect=[OSError("AWS Error ACCESS_DENIED"), None]))

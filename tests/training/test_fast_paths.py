@@ -18,6 +18,7 @@ from hctnet_ray.models.classifier import ScanClassifier
 from hctnet_ray.models.hctnet import ResidualDenseBlock
 from hctnet_ray.models.layers import conv_block
 from hctnet_ray.models.transformer import attend
+from hctnet_ray.runs.checkpoint import Checkpoints
 from hctnet_ray.training import embeddings
 from hctnet_ray.training.augment import augment
 from hctnet_ray.training.batches import Scans
@@ -70,8 +71,12 @@ def test_augmentation_samples_where_affine_grid_would(monkeypatch):
     torch.testing.assert_close(augment(scans, TrainSettings(rotate=30, zoom=0.2, shift=0.1)), expected)
 
 
-@pytest.mark.parametrize("fast", [["cuda_graphs"], ["compile"], ["compile", "cuda_graphs"]], ids="+".join)
-def test_a_compiled_or_recorded_loop_trains_and_resumes_as_the_plain_one(fast, monkeypatch):
+@pytest.mark.parametrize(
+    "fast",
+    [["cuda_graphs"], ["compile"], ["compile", "cuda_graphs"]],
+    ids=["graphs", "inductor", "inductor and graphs"],
+)
+def test_a_compiled_or_recorded_loop_trains_and_resumes_as_the_plain_one(fast, monkeypatch, tmp_path):
     if DEVICE.type == "cpu":  # Inductor would take a minute
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
 
@@ -85,23 +90,26 @@ def test_a_compiled_or_recorded_loop_trains_and_resumes_as_the_plain_one(fast, m
                 loop.resume(state)
             with exact():
                 losses += map(loop.train_epoch, epochs)
-            state = loop.state()
+            with Checkpoints(tmp_path / str(switches)) as stored:
+                stored.save(epochs.stop, loop.state(), lambda: None)
+            state = stored.latest()
         assert (loop.replay is not None) == ("cuda_graphs" in switches and DEVICE.type == "cuda")
         return torch.tensor(losses), state["trained"]
 
     torch.testing.assert_close(trained(*fast), trained(), atol=2e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize("after", [(), (nn.Tanh(),)], ids=["head last", "more after the head"])
+@pytest.mark.parametrize("after", [(), (nn.Hardtanh(-50, 50),)], ids=["head last", "more after the head"])
 def test_shared_embeddings_give_the_whole_networks_answers_and_are_computed_once(
     after, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(embeddings, "CHUNK", 16)
     network, rows, seen = classifier(*after, flip_test=True).eval(), np.array([40, 3, 17, 2, 44, 17]), []
     with torch.no_grad(), exact():
+        network.head.weight *= 300  # so sure that a change of its logits hardly shows in some answers
         expected = network.probabilities(next(Scans(STORE, rows, DEVICE).batches(9)))
     torch.testing.assert_close(
-        embeddings.Embeddings(network, STORE, 8, tmp_path).probabilities(rows), expected
+        embeddings.Embeddings(network, STORE, 8, tmp_path).probabilities(rows), expected, atol=1e-3, rtol=0
     )
 
     first = embeddings.Embeddings(network, STORE, 8, tmp_path).of(rows)
@@ -118,3 +126,20 @@ def test_a_gpu_scores_as_the_cpu_does():
     with torch.no_grad(), exact():
         on_gpu = network.probabilities(scans.cuda()).cpu()
         torch.testing.assert_close(on_gpu, network.cpu().probabilities(scans), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
+def test_a_recorded_hctnet_learns_in_16_bits_with_new_augmentation_at_each_step():
+    entry = resolve({"preset": "small", "input": {"height": 32, "width": 64}}).entries[0]
+    labels = np.arange(64) % 2
+    store = (np.random.default_rng(0).integers(0, 128, (64, 32, 64)) + 100 * labels[:, None, None]).astype(
+        np.uint8
+    )
+    network = ScanClassifier(build_network(entry, 2), [0.5], [0.3]).to(DEVICE)
+    settings = entry.changed({"train.epochs": 12, "train.cuda_graphs": True}).train
+    loop = Loop(network, Scans(store, np.arange(64), DEVICE), labels, 2, settings, 0)
+    assert list(map(loop.train_epoch, range(12)))[-1] < 0.3
+    if not loop.replay:
+        pytest.skip("needs a GPU with bf16")
+    loop._set_rate(0)
+    assert len({loop.replay(None, *loop.replay.arguments).item() for _ in range(3)}) > 1
