@@ -129,8 +129,8 @@ class _Stopping(_Stateless, ASHAScheduler):
         self.watch.died(trial)
 
 
-class _Again(Exception):
-    """Ends a `Tuner`. The next one takes up its trials from their checkpoints."""
+class _Halt(BaseException):
+    """Ends a `Tuner` at once. After an `Exception`, Tune would wait for every trial's epoch to end."""
 
 
 class _Watch(_Stateless, tune.Callback):
@@ -139,15 +139,16 @@ class _Watch(_Stateless, tune.Callback):
     def __init__(self, search: Search, placement: Placement, link: Link) -> None:
         self.search, self.placement, self.link = search, placement, link
         self.deaths, self.mourned = Counter[int](), set[str]()
-        self.trouble: Exception | None = None
+        self.again = False  # whether a new `Tuner` must take up the trials from their checkpoints
+        self.error: Exception | None = None
         self.actors: Any = None  # Tune's
 
     def failed(self, number: int, status: Status, error: str) -> None:
         if is_disk_full(error):
-            self.trouble = StudyError(error)
+            self.error = StudyError(error)
         elif status == "out of memory" and 0 < self.placement.share.gpus < 1:
-            self.placement, self.trouble = self.placement.with_whole_gpus(), _Again()
-        elif not self.trouble:
+            self.placement, self.again = self.placement.with_whole_gpus(), True
+        elif not (self.again or self.error):
             self.search.end(number, status, error)
 
     def died(self, trial: Any) -> None:
@@ -160,26 +161,22 @@ class _Watch(_Stateless, tune.Callback):
             self.search.end(number, _failure(error), error)
 
     def on_step_end(self, iteration: int, trials: list[Any], **info: Any) -> None:
-        self.link.require_ours()
         for trial in trials:
             # Tune tells no one of a worker that dies between two trials, and keeps the trial's place taken.
             if trial.status == "ERROR" and trial.trial_id not in self.mourned:
                 self.died(trial)
-                self.trouble = self.trouble or _Again()
-        if trouble := self.trouble:
-            self.trouble = None
-            self.stop_all()
-            raise trouble
+                self.again = True
         statuses = {trial.status for trial in trials}
-        if "PENDING" in statuses and "RUNNING" not in statuses:
-            self.link.waiting.go_on(self.placement.share)
-        else:
-            self.link.waiting.end()
-
-    def stop_all(self) -> None:
-        """At once. Tune would wait for each epoch's end, and after Ctrl-C would keep the cores."""
-        if self.actors:
-            self.actors.cleanup()
+        try:
+            self.link.require_ours()
+            if "PENDING" in statuses and "RUNNING" not in statuses:
+                self.link.waiting.go_on(self.placement.share)
+            else:
+                self.link.waiting.end()
+        except StudyError as error:
+            self.error = error
+        if self.again or self.error:
+            raise _Halt
 
 
 def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Placement, link: Link) -> None:
@@ -193,10 +190,14 @@ def run_search(search: Search, folds: Sequence[Run], metric: str, placement: Pla
     watch = _Watch(search, placement, link)
     while search.has_more():
         try:
-            with suppress(_Again):
+            with suppress(_Halt):
                 _tune(watch, folds, metric)
         finally:
-            watch.stop_all()
+            if watch.actors:  # after Ctrl-C too, when Tune would keep the cores
+                watch.actors.cleanup()
+        if watch.error:
+            raise watch.error
+        watch.again = False
         for trial in search.history.trials:
             search.interrupt(trial.number)
     link.remove(search.history.folder / CHECKPOINTS)
