@@ -1,14 +1,11 @@
-"""Measures a small study's models at work: flags, calibration, speed, memory, export, maps and fine-tuning.
+"""Measures a small study's models at work: flags, calibration, export, maps and fine-tuning.
 
-    python benchmarks/inference.py KERMANY WORK [flags descriptor-flags speed export maps fine-tuning]
+    python benchmarks/inference.py KERMANY WORK [flags descriptor-flags export maps fine-tuning]
 
 A fifth of the patients stay out of the study and act as new data. WORK keeps the studies for the next call.
-Everything trains in this process, without Ray.
 """
 
 import argparse
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -23,12 +20,6 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.preprocessing import project
 
 SIZES = {"input.height": 48, "input.width": 128}
-COMMAND = """
-import atexit
-from hctnet_ray.cli.main import main
-atexit.register(lambda: print(open("/proc/self/status").read()))
-main()
-"""
 
 
 def study(data: Path, out: Path, **options) -> hctnet_ray.Study:
@@ -85,21 +76,6 @@ def descriptor_flags(work: Path) -> None:
     other_pictures(model)
 
 
-def speed(work: Path) -> None:
-    one = pd.read_csv(work / "new.csv")["image"][0]
-    cases = {
-        "one scan": [one],
-        "new scans": [work / "new.csv"],
-        "all scans": [work / "source.csv", work / "new.csv"],
-    }
-    for name, paths in [("one scan", [one])] * 2 + list(cases.items()):
-        command = [sys.executable, "-c", COMMAND, "predict", work / "study", *paths, "--out", work / "p.csv"]
-        began = time.perf_counter()
-        status = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-        peak = int(status.partition("VmHWM:")[2].split()[0]) / 1024
-        print(f"{name}: {time.perf_counter() - began:.1f} s, peak memory {peak:.0f} MiB")
-
-
 def export(work: Path) -> None:
     began = time.process_time()
     done = hctnet_ray.export(work / "study", work / "onnx" / "model.onnx")
@@ -151,8 +127,7 @@ def fine_tuning(work: Path) -> None:
 
 def main() -> None:
     parts = {
-        part.__name__.replace("_", "-"): part
-        for part in (flags, descriptor_flags, speed, export, maps, fine_tuning)
+        part.__name__.replace("_", "-"): part for part in (flags, descriptor_flags, export, maps, fine_tuning)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)

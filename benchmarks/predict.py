@@ -4,7 +4,7 @@
 
 STUDY is a study of `hctnet`, and DATA a folder of scans. The plain loop decodes with Pillow, takes the retina
 crop from us if the model has one, and runs batches of 32 on all cores; it is also timed with a `DataLoader`'s
-workers. Times leave out imports and loading the model, but for `command_s`. The last line is JSON.
+workers. Times leave out imports and loading the model, but for the commands'. The last line is JSON.
 """
 
 import json
@@ -65,11 +65,13 @@ def main(study: str, data: str) -> None:
     answers, result["plain_s"] = plain(model.members[0], paths, workers=0)
     result["with_workers_s"] = plain(model.members[0], paths, workers=cores())[1]
     result["same_answers"] = float((answers.argmax(1) == table.filter(like="p_").to_numpy().argmax(1)).mean())
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["predict", study, data, "--method", "hctnet", "--fold", "0", "--out", f"{folder}/out.csv"]
-        began = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "hctnet_ray", *command], check=True, capture_output=True)
-        result["command_s"] = time.perf_counter() - began
+    for name, scans in ("command", data), ("one_scan", paths[0]):
+        with tempfile.TemporaryDirectory() as folder:
+            options = ["--method", "hctnet", "--fold", "0", "--out", f"{folder}/out.csv"]
+            began = time.perf_counter()
+            command = [sys.executable, "-m", "hctnet_ray", "predict", study, scans, *options]
+            subprocess.run(command, check=True, capture_output=True)
+            result[f"{name}_s"] = time.perf_counter() - began
     print(json.dumps({name: round(value, 3) for name, value in result.items()}))
 
 
