@@ -5,7 +5,7 @@ summed over channels. Grad-CAM averages the gradients over the layer first, whic
 networks that end in a maximum or in attention.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -78,8 +78,7 @@ def _feature_map(classifier: ScanClassifier, scans: Tensor) -> nn.Module | None:
     if classifier not in _CHOSEN:
         cells = _cells(classifier, scans)
         fine_and_late = sorted(cells, key=lambda layer: min(cells[layer], LEAST_CELLS))[::-1]
-        whole = (layer for layer in fine_and_late if _carries_all(layer, classifier, scans))
-        _CHOSEN[classifier] = next(whole, None)
+        _CHOSEN[classifier] = next(_carrying_all(fine_and_late, classifier, scans), None)
     return _CHOSEN[classifier]
 
 
@@ -107,13 +106,30 @@ def _cells(classifier: ScanClassifier, scans: Tensor) -> dict[nn.Module, int]:
     }
 
 
-@torch.enable_grad()
-def _carries_all(layer: nn.Module, classifier: ScanClassifier, scans: Tensor) -> bool:
-    """Cut there, the graph no longer leads from the logits to the scan."""
-    scans = scans[:1].clone().requires_grad_()
-    with layer.register_forward_hook(lambda _, __, output: output.detach().requires_grad_().clone()):
-        logits = classifier(scans)
-    return torch.autograd.grad(logits.sum(), scans, allow_unused=True)[0] is None
+def _carrying_all(
+    layers: Sequence[nn.Module], classifier: ScanClassifier, scans: Tensor
+) -> Iterator[nn.Module]:
+    """Those without which the graph no longer leads from the logits to the scan."""
+    nodes: dict[nn.Module, Any] = {}
+
+    def note(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
+        own = output.clone()  # a layer may hand on its input, which others read too
+        nodes[layer] = own.grad_fn
+        return own
+
+    with torch.enable_grad(), ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(note))
+        start = (entrance := scans[:1].clone().requires_grad_().clone()).grad_fn
+        end = classifier(entrance).grad_fn
+    for layer in layers:
+        seen, ahead = {None, nodes[layer]}, list[Any]([end])
+        while ahead:
+            if (node := ahead.pop()) not in seen:
+                seen.add(node)
+                ahead += [before for before, _ in node.next_functions]
+        if start not in seen:
+            yield layer
 
 
 @torch.no_grad()
