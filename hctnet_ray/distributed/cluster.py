@@ -60,10 +60,8 @@ class RayWorkers(Workers):
             places = [stack.enter_context(Reservation(share)) for _ in range(min(at_once, len(calls)))]
             queued, running = list(enumerate(calls)), dict[ray.ObjectRef, tuple[int, Reservation]]()
             while queued or running:
-                held, busy = (
-                    [place for place in places if place.held],
-                    [place for _, place in running.values()],
-                )
+                held = [place for place in places if place.held]
+                busy = [place for _, place in running.values()]
                 self.link.waiting.end() if held else self.link.waiting.go_on(share)
                 for place in [place for place in places if place not in busy]:
                     if queued and place in held:

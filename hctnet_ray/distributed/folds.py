@@ -76,18 +76,24 @@ class _Schedule:
         else:
             self.link.waiting.go_on(next(iter(self.attempts.values())).reservation.share)
 
-    def collect(self) -> None:
-        jobs = {attempt.job.ended: run for run, attempt in self.attempts.items() if attempt.job}
+    def collect(self) -> bool:
+        """Waits a moment for a run to end, and says whether one did."""
+        jobs = {
+            attempt.job.ended: (run, attempt.job) for run, attempt in self.attempts.items() if attempt.job
+        }
         if not jobs:
             time.sleep(POLL_S / 5)
-            return
-        for ended in ray.wait(list(jobs), timeout=POLL_S)[0]:
-            attempt = self.attempts.pop(run := jobs[ended])
-            errors = attempt.job.errors() if attempt.job else []
-            attempt.stop()
-            self.link.fetch(run)
-            if not run.folder.finished:
-                self._judge(run, attempt, errors)
+        if not (ended := jobs and ray.wait(list(jobs), timeout=POLL_S)[0]):
+            return False
+        run, job = jobs[ended[0]]
+        errors, attempt = job.errors(), self.attempts.pop(run)
+        attempt.stop()
+        self.link.fetch(run)
+        if not run.folder.finished:
+            self._judge(run, attempt, errors)
+        elif errors:  # it died as it tidied up
+            self.link.remove(run.folder.checkpoints)
+        return True
 
     def _judge(self, run: Run, attempt: _Attempt, errors: Sequence[BaseException]) -> None:
         """An exception would only happen again. A death need not."""
@@ -139,7 +145,8 @@ def train_runs(
                 schedule.start()
                 link.fetch_curves(*schedule.active, at_most_every_s=2)
                 watch(schedule.active)
-                schedule.collect()
+                if schedule.collect():
+                    watch(schedule.active)  # before one that was interrupted starts again
         finally:
             for attempt in schedule.attempts.values():
                 attempt.stop()

@@ -34,10 +34,9 @@ class Link:
             )
             patiently(partial(self.mirror.pull, run.events))
             return
+        # NFS remembers that a file was missing, until its folder is read.
         for folder in (run.folder.path.parent, run.folder.path):
-            with suppress(
-                FileNotFoundError
-            ):  # NFS remembers that a file was missing, until its folder is read
+            with suppress(FileNotFoundError):
                 list(folder.iterdir())
 
     def require_ours(self) -> None:

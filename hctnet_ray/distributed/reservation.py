@@ -56,8 +56,7 @@ class Waiting:
 
     def go_on(self, share: Share) -> None:
         self._since = self._since or time.monotonic()
-        if (waited := time.monotonic() - self._since) < self._next_shown and waited < 60 * self.minutes:
-            return
+        waited = time.monotonic() - self._since
         if waited >= max(SHOWN_AFTER_S, 60 * self.minutes):
             raise StudyError(
                 f"No room for {share} came within {self.minutes:g} min. {cluster_state()} What finished is "

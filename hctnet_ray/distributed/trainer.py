@@ -1,7 +1,7 @@
 """A `TorchTrainer` that starts without blocking, in room that the driver has reserved.
 
 Train's own `fit()` blocks a thread that nothing can stop, waits for room without limit or sign, and leaks
-that room if its controller is killed. This file holds all that relies on Train's private names.
+that room if its controller is killed. This file holds all our uses of Train's private names.
 """
 
 import uuid
