@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import tempfile
 
 import pandas as pd
 import pytest
@@ -20,7 +21,9 @@ def test_a_study_outlives_its_workers_its_driver_and_torn_files(
     out, cache, epochs = tmp_path / "out", tmp_path / "cache", 120
     arguments = ["cv", phantom_folder, "--out", out, *flags, "--folds", 3, "--epochs", epochs]
     arguments += ["--set", "resources.cpus_per_run=1"]
-    study = start("hctnet", *arguments, HCTNET_CACHE=cache)
+    (scratch := tmp_path / "scratch").mkdir()
+    places = {"HCTNET_CACHE": cache, "TMPDIR": scratch, "RAY_TMPDIR": tempfile.gettempdir()}
+    study = start("hctnet", *arguments, **places)
 
     def trained():
         return sum(map(len, curves_of(out).values()))
@@ -45,12 +48,16 @@ def test_a_study_outlives_its_workers_its_driver_and_torn_files(
     newest = max(out.glob("runs/*/checkpoints/epoch_*"), key=lambda path: path.name)
     for path in (newest, *cache.glob("stores/*.npy")):
         path.write_bytes(path.read_bytes()[:-3000] + bytes([7]) * 3000)
-    resumed = start("hctnet", *arguments, HCTNET_CACHE=cache)
+    states = list(scratch.glob("hctnet-train-*/*"))
+    assert states
+    for folder in states:
+        (folder / "checkpoint_manager_snapshot.json").write_text("")
+    resumed = start("hctnet", *arguments, **places)
     assert resumed.wait() == 0, resumed.output
     assert pd.read_parquet(out / "predictions" / "hctnet.parquet").equals(unbroken(epochs=epochs))
     assert not list(out.glob("runs/*/checkpoints"))
 
-    again = start("hctnet", *arguments, HCTNET_CACHE=cache)
+    again = start("hctnet", *arguments, **places)
     assert (again.wait(), len(again.family)) == (0, 1), again.output
 
 

@@ -30,9 +30,12 @@ def cluster(start, own_mounts, s3, phantom_folder, flags, tmp_path):
             self.nodes.process.stdin.flush()
             self.nodes.while_running(lambda: self.nodes.output.count("done") > done)
 
+        @property
+        def address(self):
+            return re.search(r"listening (\S+)", self.nodes.output)[1]
+
         def run(self, command, out, *more):
-            address = re.search(r"listening (\S+)", self.nodes.output)[1]
-            arguments = [command, self.scans, "--out", out, "--address", address, *flags, *more]
+            arguments = [command, self.scans, "--out", out, "--address", self.address, *flags, *more]
             return start("hctnet", *arguments, HCTNET_CACHE=self.private / "cache", PYTHONPATH=self.private)
 
     made = Cluster()
@@ -78,9 +81,14 @@ def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbr
     assert len(list(tmp_path.glob("node2/copies/*/*.npy"))) == 1
 
 
-def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(cluster, unbroken, tmp_path):
+def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(
+    cluster, start, unbroken, tmp_path
+):
     unshared = cluster.run("cv", cluster.private / "out")
     assert (unshared.wait(), "does not see that folder" in unshared.output) == (2, True), unshared.output
+    doctor = start("hctnet", "doctor", "--address", cluster.address, "--out", cluster.private / "out")
+    assert (doctor.wait(), doctor.output.count("127.0.0.1 GPU")) == (1, 2), doctor.output
+    assert "does not see that folder" in doctor.output
     greedy = cluster.run("cv", "greedy", "--set", "resources.workers_per_run=3")
     assert (greedy.wait(), "3 workers of 1 core" in greedy.output) == (2, True), greedy.output
 
