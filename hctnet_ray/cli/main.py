@@ -1,6 +1,7 @@
 """The `hctnet` executable, and how each kind of failure ends it."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from typer import Typer
 from hctnet_ray.cli import data, machine, models, studies
 from hctnet_ray.distributed.device import keep_freed_memory
 from hctnet_ray.errors import InputError, StudyError
+
+STOPPED = "Stopped. Run the same command again to resume."
 
 app = Typer(
     help="From a folder of retinal OCT scans to a trustworthy comparison of models.",
@@ -40,7 +43,16 @@ for command in (
 def main(arguments: Sequence[str] | None = None) -> None:
     gc.set_threshold(100_000)  # or imports spend a third of their time collecting
     keep_freed_memory()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    terminated = False
+
+    def terminate(*_: object) -> NoReturn:
+        """Speaks before it tidies up, since `ray job stop` allows only three seconds."""
+        nonlocal terminated
+        terminated = True
+        os.write(2, f"{STOPPED}\n".encode())
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, terminate)
     try:
         app(arguments, prog_name="hctnet")
     except InputError as error:
@@ -48,8 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (StudyError, OSError) as error:
         _fail(1, f"Error: {error}")
     except SystemExit as stop:
-        if stop.code == 128 + signal.SIGINT:
-            _fail(128 + signal.SIGINT, "Stopped. Run the same command again to resume.")
+        if stop.code == 128 + signal.SIGINT and not terminated:
+            _fail(128 + signal.SIGINT, STOPPED)
         raise
 
 

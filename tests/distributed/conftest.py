@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -75,11 +76,13 @@ class Command:
                 found += [process] * (title in " ".join(process.cmdline()))
         return found
 
-    def kill(self):
-        self.look()
-        for process in self.survivors():
+    def kill_named(self, title):
+        for process in self.named(title):
             with suppress(psutil.Error):
                 process.kill()
+
+    def kill(self):
+        self.kill_named("")
         self.process.stdin.close()
         self.process.wait()
 
@@ -90,6 +93,9 @@ class Command:
 
 @pytest.fixture
 def start(tmp_path):
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # if it were ignored, commands would inherit that
     commands = []
 
     def started(*arguments, **variables):

@@ -28,14 +28,13 @@ def test_a_study_outlives_its_workers_its_driver_and_torn_files(
     def trained():
         return sum(map(len, curves_of(out).values()))
 
-    study.while_running(trained)
+    study.while_running((out / "study.json").exists)
     assert "Another command is using" in hctnet(*arguments)[1]
     for victim in ("RayTrainWorker", "_Controller"):
         before = trained()
         study.while_running(lambda before=before: trained() > before + 8)
         earlier = curves_of(out)
-        for process in study.named(victim):
-            process.kill()
+        study.kill_named(victim)
         stopped = trained()
         study.while_running(lambda stopped=stopped: trained() > stopped + 8)
         # An epoch's row holds its duration, so one that was trained again would differ.
@@ -71,7 +70,7 @@ def test_a_signal_stops_a_study_cleanly_and_says_how_to_resume(
     study.process.send_signal(stop)
     study.until(lambda: not study.survivors(), seconds=20)  # twice the promise, for a busy machine
     assert study.wait() == 130, study.output
-    assert study.output.endswith("Run the same command again to resume.\n")
+    assert study.output.count("Run the same command again to resume.") == 1
     assert "Traceback" not in study.output
 
 

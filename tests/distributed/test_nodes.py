@@ -49,7 +49,7 @@ def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbr
         names = (name for name in Remote.of(s3).files() if name.endswith("curves.json"))
         return {name: (Remote.of(s3) / name).read() for name in names}
 
-    study = cluster.run("cv", s3, *TWO_FOLDS, "--epochs", 100)
+    study = cluster.run("cv", s3, *TWO_FOLDS, "--epochs", 150)
     study.while_running(lambda: sum(b'"epoch": 3' in rows for rows in curves().values()) == 2)
     earlier = curves()
     cluster.tell("remove")
@@ -59,7 +59,7 @@ def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbr
     assert all(curves()[name].startswith(rows[:200]) for name, rows in earlier.items())
     (Remote.of(s3) / "predictions/hctnet.parquet").download(tmp_path / "got.parquet")
     settings = {"input.height": 32, "input.width": 64, "train.batch_size": 8, "split.holdout": 0.3}
-    assert pd.read_parquet(tmp_path / "got.parquet").equals(unbroken(folds=2, epochs=100, settings=settings))
+    assert pd.read_parquet(tmp_path / "got.parquet").equals(unbroken(folds=2, epochs=150, settings=settings))
 
     cluster.tell("add")
     stores = {path: path.stat().st_mtime_ns for path in tmp_path.glob("node*/copies/*/*.npy")}
@@ -72,8 +72,7 @@ def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbr
     more = ["--methods", "mine:build", "--trials", 2, "--epochs", 60, "--set", "tune.stopping=none"]
     search = cluster.run("tune", searched, "--folds", 2, *more)
     search.while_running(lambda: any("epoch_" in name for name in searched.files()))
-    for process in cluster.nodes.named("ImplicitFunc"):
-        process.kill()
+    cluster.nodes.kill_named("ImplicitFunc")
     assert search.wait() == 0, search.output
     assert (searched / "trials.csv").read().count(b"completed") == 2
     assert not any("epoch_" in name for name in searched.files())

@@ -120,7 +120,6 @@ def interrupt():
         time.sleep(0.1)
     os.kill(os.getpid(), signal.SIGINT)
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 threading.Thread(target=interrupt, daemon=True).start()
 try:
     hctnet_ray.tune(sys.argv[1], "stopped", epochs=9999, **options)
