@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -48,11 +49,13 @@ def seconds(work) -> float:
 
 
 def peak(dtype: torch.dtype) -> float:
-    """FLOP/s of the best of some square matrix products."""
+    """FLOP/s of the best of some square matrix products. As convolutions, a CPU's use another library."""
     rates = []
     for side in (4096, 8192) if DEVICE.type == "cuda" else (512, 1024, 2048):
         matrix = torch.randn(side, side, device=DEVICE).to(dtype)
-        rates.append(2 * side**3 / min(seconds(lambda m=matrix: m @ m) for _ in range(4)))
+        image, kernels = matrix.view(16, 1, side // 16, side).permute(0, 3, 1, 2), matrix[..., None, None]
+        for product in partial(torch.mm, matrix, matrix), partial(torch.conv2d, image, kernels):
+            rates.append(2 * side**3 / min(seconds(product) for _ in range(4)))
     return max(rates)
 
 
