@@ -143,10 +143,10 @@ def header_patients(table: pd.DataFrame, trust: str | None) -> Finding | None:
     )
 
 
-def no_retina(images: list[str]) -> Finding | None:
+def no_retina(images: list[str], tried: int) -> Finding | None:
     if not images:
         return None
-    summary = f"No retina was found in {counted(len(images), 'scan')}."
+    summary = f"No retina was found in {len(images):,} of {counted(tried, 'scan')}."
     advice = "With input.crop=retina they are used whole. Check that they are B-scans."
     return Finding("no_retina", summary, advice, _each(images))
 

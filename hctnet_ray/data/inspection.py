@@ -1,7 +1,7 @@
 """What `hctnet inspect` tells of a dataset."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from hctnet_ray.data.scans import read_scan
 from hctnet_ray.data.survey import memory_path, recall, remember
 
 FORMAT = 1
+MOST_TRACED = 2_000  # finding a retina takes several times as long as all other checks of a scan
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,12 @@ class Inspection:
         sheet = self.contact_sheet and str(self.contact_sheet)
         shaped = {"notes": list(self.notes), "findings": findings, "contact_sheet": sheet}
         return {"format": FORMAT, **vars(self), **shaped, "usable": self.usable}
+
+
+def retina_sample(dataset: Dataset) -> Dataset:
+    """The scans that the crop is tried on. Digests are as good as random, and survive renaming."""
+    chosen = dataset.table["digest"].sort_values(kind="stable").index[:MOST_TRACED]
+    return replace(dataset, table=dataset.table.loc[chosen.sort_values()].reset_index(drop=True))
 
 
 def without_retina(dataset: Dataset, cache: Path, progress: Callable[[int], None]) -> list[str]:

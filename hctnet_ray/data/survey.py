@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +20,8 @@ from hctnet_ray.files import fingerprint, replacing
 from hctnet_ray.preprocessing.decode import Unreadable, open_image
 
 FORMAT = 2  # rises with any change to decoding, digests or signatures
-_LOT = 16
+_LOT = 32
+_FILES_PER_TRACE = 10  # reading this many holds the interpreter as long as finding one retina
 _MODES = {"L": "grey", "P": "palette", "I;16": "16-bit", "I;16B": "16-bit", "F": "float"}
 
 
@@ -59,11 +61,12 @@ def survey(dataset: Dataset, cache: Path, progress: Callable[[int], None] | None
     if not stale:
         return known.take(rows).reset_index(drop=True)
 
-    def read(name: str) -> list[Facts]:
-        return _read(dataset.root / name, stale[name], stamps[name])
-
+    files = ((name, stale[name], stamps[name]) for name in stale)
+    lot = max(1, _LOT * len(stamps) // len(images))
     found: list[Facts] = []
-    for facts in on_all_cores(read, stale, lot=max(1, _LOT * len(stamps) // len(images))):
+    for facts in on_all_cores(
+        partial(_read, dataset.root), files, lot, traced=len(stale) // _FILES_PER_TRACE
+    ):
         found += facts
         report(len(facts))
     fresh = pd.DataFrame(found)
@@ -105,7 +108,9 @@ def remember(path: Path, table: pd.DataFrame) -> None:
         table.to_parquet(temporary, index=False, write_page_checksum=True)
 
 
-def _read(path: Path, images: list[str], stamp: str) -> list[Facts]:
+def _read(root: Path, stale: tuple[str, list[str], str]) -> list[Facts]:
+    name, images, stamp = stale
+    path = root / name
     try:
         with scans.reading(path.name):
             frames = scans.read_frames(path)

@@ -11,7 +11,7 @@ from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.discovery import discover
 from hctnet_ray.data.findings import Finding, no_retina
-from hctnet_ray.data.inspection import Inspection, without_retina
+from hctnet_ray.data.inspection import Inspection, retina_sample, without_retina
 from hctnet_ray.data.splits import make_splits
 from hctnet_ray.data.survey import memory_path
 from hctnet_ray.errors import InputError
@@ -48,8 +48,11 @@ def inspect(
     with bar(console, "Checking scans", len(found)) as advance:
         audited = audit(_filled(found), settings, cache, progress=advance)
     dataset, table = audited.dataset, audited.dataset.table
-    with bar(console, "Finding the retina", len(dataset)) as advance:
-        uncropped = without_retina(dataset, cache, advance)
+    sample, notes = retina_sample(dataset), dataset.notes
+    with bar(console, "Finding the retina", len(sample)) as advance:
+        uncropped = without_retina(sample, cache, advance)
+    if len(sample) < len(dataset):
+        notes += (f"The retina was looked for in a sample of {len(sample):,} scans. A study looks in all.",)
     moot = (() if told else _OF_PATIENTS) + (() if labelled else _OF_LABELS)
     findings = [*gaps, *(finding for finding in audited.findings if finding.kind not in moot)]
     if not any(finding.stops for finding in findings):
@@ -65,8 +68,8 @@ def inspect(
         sizes={f"{width}×{height}": count for (width, height), count in sizes.to_dict().items()},
         formats=table["format"].value_counts().to_dict(),
         synthetic=dataset.synthetic,
-        notes=dataset.notes,
-        findings=tuple(filter(None, (*findings, no_retina(uncropped)))),
+        notes=notes,
+        findings=tuple(filter(None, (*findings, no_retina(uncropped, len(sample))))),
         contact_sheet=sheet if len(table) else None,
     )
     try:

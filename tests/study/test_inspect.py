@@ -89,6 +89,16 @@ def test_a_second_inspection_does_not_look_for_retinas_again(data, monkeypatch):
     assert inspect(data) == first
 
 
+def test_in_large_data_the_retina_is_looked_for_in_a_sample(data, monkeypatch):
+    rng = np.random.default_rng(0)
+    for path in sorted(data.rglob("*.png")):
+        Image.fromarray(rng.integers(0, 256, (96, 128), np.uint8)).save(path)
+    monkeypatch.setattr(inspection, "MOST_TRACED", 5)
+    found = inspect(data)
+    assert found.images == 12
+    assert "a sample of 5 scans" in shown(found) and "No retina was found in 5 of 5 scans." in shown(found)
+
+
 def test_the_sheet_is_not_written_among_the_scans(data):
     with pytest.raises(InputError, match="taken for a scan"):
         inspect(data, out=data / "NORMAL")
