@@ -8,6 +8,7 @@ from hctnet_ray.training.team import Team
 
 # Batches of 7 do not divide between two workers, and the last one has 2 scans.
 SCRIPT = """
+import os
 import sys
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ for count in (1, 5):
     rows = torch.arange(1.0, count + 1)
     assert team.joined(rows[team.part(count)], count).equal(rows)
 assert team.leaders(lambda: rank + 7) == 7
-distributed.destroy_process_group()
+os._exit(0)  # as under Ray: gloo's threads outlive their group, and can abort Python's shutdown
 """
 
 
