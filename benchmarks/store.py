@@ -19,7 +19,6 @@ from hctnet_ray.config.data import DataSettings
 from hctnet_ray.config.input import InputSettings
 from hctnet_ray.data import dali
 from hctnet_ray.data.audit import audit
-from hctnet_ray.data.cache import clear_cache
 from hctnet_ray.data.cores import cores
 from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.data.store import build_store
@@ -43,8 +42,8 @@ def main(folder: Path, cache: Path) -> None:
             pass
 
     def store(crop: str = "none") -> None:
-        clear_cache(cache)
-        build_store(dataset, InputSettings(height=SIZE, width=SIZE, crop=crop), cache)
+        empty = Path(tempfile.mkdtemp(dir=cache))
+        build_store(dataset, InputSettings(height=SIZE, width=SIZE, crop=crop), empty)
 
     def stand_in() -> None:
         with patch.object(dali, "installed", lambda: False):

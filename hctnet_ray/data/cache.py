@@ -1,9 +1,10 @@
 """The private folder that holds what can be made again: stores, audits, feature tables and copies."""
 
+import fcntl
 import os
 import re
 import shutil
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -17,6 +18,7 @@ from hctnet_ray.errors import InputError
 # folders, are ever listed or cleared.
 KINDS = ("stores", "audits", "features", "copies", "mirrors")
 _OURS = re.compile(r"(\.[0-9a-f]{8}\.)?[0-9a-f]{20}(-[a-z0-9]+)?(\.(npy|partial|json|parquet|png))?")
+_held: dict[Path, int] = {}
 
 
 @dataclass(frozen=True)
@@ -50,15 +52,25 @@ def list_cache(cache: Path) -> list[CacheEntry]:
     return sorted(entries, key=lambda entry: -entry.bytes)
 
 
+def hold(store: Path) -> None:
+    """Keep `clear_cache` from deleting a store while this process lives. Call it with the store's lock."""
+    if store in _held:  # it may have been rebuilt since
+        os.close(_held.pop(store))
+    _held[store] = os.open(store, os.O_RDONLY)
+    fcntl.flock(_held[store], fcntl.LOCK_SH)
+
+
 def clear_cache(cache: Path) -> list[CacheEntry]:
-    """Delete the cache's entries, but for those being written, and return them."""
+    """Delete the cache's entries, but for those being written and the stores in use, and return them."""
     cleared = []
     for entry in list_cache(cache):
         lock = entry.path.with_suffix(".lock")
         try:
             with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
+                with suppress(FileNotFoundError), entry.path.with_suffix(".npy").open("r+b") as store:
+                    fcntl.flock(store, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(entry.path) if entry.path.is_dir() else entry.path.unlink(missing_ok=True)
-        except Timeout:
+        except (Timeout, BlockingIOError):
             continue
         cleared.append(entry)
     return cleared

@@ -14,7 +14,7 @@ from filelock import FileLock
 from hctnet_ray import preprocessing
 from hctnet_ray.config.input import InputSettings
 from hctnet_ray.data import dali
-from hctnet_ray.data.cache import cache_section
+from hctnet_ray.data.cache import cache_section, hold
 from hctnet_ray.data.cores import cores, lots, on_all_cores
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.noise import Noise
@@ -96,8 +96,10 @@ def build_store(
         with FileLock(path.with_suffix(".lock")):  # a second study waits, and then finds it built
             if store := _stored(path):
                 report(len(dataset))
-                return store
-            return _write(path, shape, _inputs(dataset, settings, noise, gpu), report)
+            else:
+                store = _write(path, shape, _inputs(dataset, settings, noise, gpu), report)
+            hold(path)
+            return store
     except OSError as error:
         raise _cannot_write(path, shape, error.strerror or str(error)) from None
 

@@ -150,14 +150,23 @@ def test_a_store_that_cannot_fit_is_refused_before_decoding(mixed, tmp_path, mon
 
 
 def test_clearing_spares_the_users_files_and_a_store_being_built(mixed, tmp_path):
-    done, busy = (build_store(mixed, settings, tmp_path) for settings in (SMALL, InputSettings()))
-    mine = [tmp_path / "notes.json", done.path.with_name("mine.npy")]
+    done, busy = (build_store(mixed, settings, tmp_path / "used") for settings in (SMALL, InputSettings()))
+    cache = shutil.copytree(tmp_path / "used", tmp_path / "left")  # as by a process that has ended
+    done, busy = (cache / "stores" / store.path.name for store in (done, busy))
+    mine = [cache / "notes.json", done.with_name("mine.npy")]
     for path in mine:
         path.write_text("mine")
-    assert [entry.path for entry in list_cache(tmp_path)[:2]] == [busy.path, done.path]
-    with FileLock(busy.path.with_suffix(".lock")):
-        assert {entry.path.stem for entry in clear_cache(tmp_path)} == {done.key}
-    assert not done.path.exists() and busy.is_intact() and all(path.exists() for path in mine)
+    assert [entry.path for entry in list_cache(cache)[:2]] == [busy, done]
+    with FileLock(busy.with_suffix(".lock")):
+        assert {entry.path.stem for entry in clear_cache(cache)} == {done.stem}
+    assert not done.exists() and busy.exists() and all(path.exists() for path in mine)
+
+
+def test_clearing_spares_a_store_that_a_running_study_built_or_found(mixed, tmp_path):
+    built = build_store(mixed, SMALL, tmp_path / "built")
+    found = build_store(mixed, SMALL, shutil.copytree(tmp_path / "built", tmp_path / "found"))
+    assert clear_cache(tmp_path / "built") == clear_cache(tmp_path / "found") == []
+    assert built.is_intact() and found.is_intact()
 
 
 def test_the_cache_is_private_and_configurable(mixed, tmp_path, monkeypatch):
