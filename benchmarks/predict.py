@@ -19,12 +19,14 @@ import numpy as np
 import torch
 from PIL import Image
 from plain_model import PlainHCTNet
+from safetensors.torch import load_file
 from torch.utils.data import DataLoader
 
 import hctnet_ray
 from hctnet_ray.config.keys import nested
 from hctnet_ray.data.cores import cores
 from hctnet_ray.preprocessing import prepare
+from hctnet_ray.runs.description import WEIGHTS
 
 
 def read(path: Path, settings) -> torch.Tensor:
@@ -38,7 +40,8 @@ def read(path: Path, settings) -> torch.Tensor:
 
 @torch.no_grad()
 def plain(member, paths: list[Path], workers: int) -> tuple[np.ndarray, float]:
-    entry, weights, device = member.entry, member.model.weights(), member.device
+    entry, device = member.entry, member.device
+    weights = load_file(member.folder / WEIGHTS, str(device))
     size = entry.input.height, entry.input.width
     model = PlainHCTNet(len(member.description.classes), size, nested(entry.effective())["model"])
     model.load_state_dict({name[8:]: value for name, value in weights.items() if name.startswith("network.")})

@@ -17,10 +17,10 @@ from hctnet_ray.distributed.fold_worker import RunFailed, train_fold
 from hctnet_ray.distributed.link import Link
 from hctnet_ray.distributed.reservation import Reservation
 from hctnet_ray.distributed.trainer import Job, start_job
+from hctnet_ray.distributed.workers import DEATHS
 from hctnet_ray.errors import is_disk_full
 from hctnet_ray.runs.run import Run
 
-DEATHS = 4  # of a run's worker in a row, with no epoch between them
 POLL_S = 0.25
 
 

@@ -22,6 +22,7 @@ from hctnet_ray.distributed.capacity import Placement, Share
 from hctnet_ray.distributed.device import claim_device, is_out_of_memory
 from hctnet_ray.distributed.link import Link
 from hctnet_ray.distributed.visit import Home, visiting
+from hctnet_ray.distributed.workers import DEATHS
 from hctnet_ray.errors import StudyError, is_disk_full
 from hctnet_ray.files import environment
 from hctnet_ray.runs.folder import CHECKPOINTS
@@ -32,7 +33,6 @@ from hctnet_ray.tuning.search import Assignment, Search
 FIRST_RUNG: Any = 1 / 8  # Ray annotates rungs as whole numbers, and takes any
 REDUCTION = 4
 FEWEST_EPOCHS = 2  # the first says little
-DEATHS = 4  # of a trial's worker, before the trial counts as failed
 MOST_WAITING = 8  # for an autoscaler; a trial that waits was chosen knowing less
 
 

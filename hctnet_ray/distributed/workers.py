@@ -11,6 +11,8 @@ from hctnet_ray.runs.run import Run
 if TYPE_CHECKING:
     from hctnet_ray.tuning.search import Search
 
+DEATHS = 4  # of its worker, before a run or trial counts as failed
+
 
 class Workers:
     grows = False  # whether an autoscaler adds nodes

@@ -13,12 +13,15 @@ import torch
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.methods.interface import Inputs, Model
+from hctnet_ray.methods.network import NetworkModel
+from hctnet_ray.models.layers import fold_norms
 from hctnet_ray.runs.description import Description, intact, read_entry
 from hctnet_ray.runs.familiarity import Familiarity
 from hctnet_ray.runs.saved_model import load_model
 from hctnet_ray.training.devices import exact
 
 PART = 8
+KEPT_BYTES = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Member:
         with intact(folder):
             familiarity = Familiarity.read(folder)
         model = load_model(folder, device, factories)
+        if isinstance(model, NetworkModel):
+            fold_norms(model.classifier)
+        # Once glibc has freed a block this large, it keeps smaller ones, and batches stop faulting them in.
+        np.empty(KEPT_BYTES, np.uint8)
         return cls(folder, Description.read(folder), read_entry(folder), model, familiarity, device)
 
     def probabilities(self, inputs: Inputs, count: int) -> np.ndarray:

@@ -6,7 +6,7 @@ global maximum, so that a local defect counts wherever it lies on the circle.
 
 from torch import Tensor, nn
 
-from hctnet_ray.models.layers import conv_block, halve
+from hctnet_ray.models.layers import ConvBlock, halve
 
 FEATURES = 128
 
@@ -16,11 +16,8 @@ class GlaucomaCNN(nn.Module):
         super().__init__()
         widths = [1, *(min(channels * 2**index, FEATURES) for index in range(4))]
         self.stages = nn.Sequential(
-            *(
-                nn.Sequential(conv_block(widths[i], widths[i + 1], norm == "batch"), halve())
-                for i in range(4)
-            ),
-            conv_block(widths[-1], FEATURES, norm == "batch"),
+            *(nn.Sequential(ConvBlock(widths[i], widths[i + 1], norm == "batch"), halve()) for i in range(4)),
+            ConvBlock(widths[-1], FEATURES, norm == "batch"),
         )
         self.head = nn.Linear(FEATURES, classes)
 

@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from hctnet_ray.models.layers import conv_block, halve, join
+from hctnet_ray.models.layers import ConvBlock, halve, join
 from hctnet_ray.models.transformer import Transformer
 
 
@@ -19,9 +19,9 @@ class ResidualDenseBlock(nn.Module):
 
     def __init__(self, channels: int, growth: int, norm: bool) -> None:
         super().__init__()
-        self.first = conv_block(channels, growth, norm)
-        self.second = conv_block(channels + growth, growth, norm)
-        self.third = conv_block(channels + 2 * growth, channels, norm)
+        self.first = ConvBlock(channels, growth, norm)
+        self.second = ConvBlock(channels + growth, growth, norm)
+        self.third = ConvBlock(channels + 2 * growth, channels, norm)
 
     def forward(self, x: Tensor) -> Tensor:
         seen = join(x, self.first(x))
@@ -77,14 +77,14 @@ class HCTNet(nn.Module):
         def stage(index: int) -> nn.Sequential:
             before, width = widths[max(index - 1, 0)], widths[index]
             return nn.Sequential(
-                conv_block(before, width, batch_norm, kernel=1) if width != before else nn.Identity(),
+                ConvBlock(before, width, batch_norm, kernel=1) if width != before else nn.Identity(),
                 ResidualDenseBlock(width, round(growth * widen**index), batch_norm),
                 halve(),
             )
 
         self.low_level: nn.Module = nn.Identity()
         if low_level:
-            stem = conv_block(1, channels, batch_norm, kernel=2 * stem_stride + 1, stride=stem_stride)
+            stem = ConvBlock(1, channels, batch_norm, kernel=2 * stem_stride + 1, stride=stem_stride)
             self.low_level = nn.Sequential(stem, stage(0), stage(1))
         self.transformer = Transformer(
             widths[1] if low_level else 1,

@@ -7,7 +7,7 @@ stages before it. The last fusion is averaged and classified.
 import torch
 from torch import Tensor, nn
 
-from hctnet_ray.models.layers import conv_block, halve
+from hctnet_ray.models.layers import ConvBlock, halve
 
 STAGES = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # multiple of `channels`, convolutions
 
@@ -20,10 +20,10 @@ class IFCNN(nn.Module):
         for multiple, convolutions in STAGES:
             width = multiple * channels
             if self.stages:
-                self.fusions.append(conv_block(before + width, width, norm == "batch", kernel=1))
+                self.fusions.append(ConvBlock(before + width, width, norm == "batch", kernel=1))
             inputs = [before] + [width] * (convolutions - 1)
             self.stages.append(
-                nn.Sequential(*(conv_block(n, width, norm == "batch") for n in inputs), halve())
+                nn.Sequential(*(ConvBlock(n, width, norm == "batch") for n in inputs), halve())
             )
             before = width
         self.head = nn.Linear(before, classes)

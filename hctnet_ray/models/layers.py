@@ -6,13 +6,23 @@ import torch
 from torch import Tensor, nn
 
 
-def conv_block(inputs: int, outputs: int, norm: bool, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+class ConvBlock(nn.Sequential):
     """A convolution and a leaky ReLU, with batch normalisation between them if asked."""
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=not norm),
-        nn.BatchNorm2d(outputs) if norm else nn.Identity(),
-        nn.LeakyReLU(0.1, inplace=True),
-    )
+
+    def __init__(self, inputs: int, outputs: int, norm: bool, kernel: int = 3, stride: int = 1) -> None:
+        super().__init__(
+            nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=not norm),
+            nn.BatchNorm2d(outputs) if norm else nn.Identity(),
+            nn.LeakyReLU(0.1, inplace=True),
+        )
+
+
+def fold_norms(network: nn.Module) -> None:
+    """Merge each block's normalisation into its convolution, in a network that will only predict."""
+    for block in [layer for layer in network.modules() if isinstance(layer, ConvBlock)]:
+        convolution, norm, _ = block
+        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+            block[0], block[1] = nn.utils.fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
 def halve() -> nn.MaxPool2d:

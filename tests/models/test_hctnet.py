@@ -2,6 +2,7 @@ import torch
 from torch import nn
 
 from hctnet_ray.models.hctnet import HCTNet, ResidualDenseBlock, Reweighting
+from hctnet_ray.models.layers import fold_norms
 from hctnet_ray.models.transformer import Encoder
 
 
@@ -84,3 +85,12 @@ def test_a_dense_block_has_the_outputs_and_gradients_of_plain_concatenation():
     torch.testing.assert_close(
         *(torch.autograd.grad(y, [x, *block.parameters()], direction) for y in (fast, plain))
     )
+
+
+def test_folding_the_normalisations_changes_no_output():
+    model, scans = small(norm="batch", widen=1.5).double(), 3 * torch.rand(4, 1, 32, 48, dtype=torch.double)
+    model(scans)  # so that the running statistics are not 0 and 1
+    plain = model.eval()(scans)
+    fold_norms(model)
+    assert count(model, nn.BatchNorm2d) == 0
+    torch.testing.assert_close(model(scans), plain)

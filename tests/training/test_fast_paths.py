@@ -16,7 +16,7 @@ from hctnet_ray.config.train import TrainSettings
 from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.models.classifier import ScanClassifier
 from hctnet_ray.models.hctnet import ResidualDenseBlock
-from hctnet_ray.models.layers import conv_block
+from hctnet_ray.models.layers import ConvBlock
 from hctnet_ray.models.transformer import attend
 from hctnet_ray.runs.checkpoint import Checkpoints
 from hctnet_ray.training import embeddings
@@ -31,7 +31,7 @@ STORE = np.random.default_rng(0).integers(0, 256, (45, 8, 12), np.uint8)
 
 def classifier(*after, flip_test=False):
     torch.manual_seed(0)
-    layers = conv_block(1, 4, norm=True), ResidualDenseBlock(4, 2, norm=True), nn.Flatten(), nn.Linear(384, 3)
+    layers = ConvBlock(1, 4, norm=True), ResidualDenseBlock(4, 2, norm=True), nn.Flatten(), nn.Linear(384, 3)
     return ScanClassifier(nn.Sequential(*layers, *after), [0.5], [0.3], flip_test).to(DEVICE)
 
 

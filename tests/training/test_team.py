@@ -15,14 +15,14 @@ import torch
 from torch import distributed, nn
 from hctnet_ray.config.train import TrainSettings
 from hctnet_ray.models.classifier import ScanClassifier
-from hctnet_ray.models.layers import conv_block
+from hctnet_ray.models.layers import ConvBlock
 from hctnet_ray.training.batches import Scans
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.team import Team
 
 def trained(team):
     torch.manual_seed(0)
-    network = nn.Sequential(conv_block(1, 4, norm=True), nn.Flatten(), nn.Linear(4 * 64, 3))
+    network = nn.Sequential(ConvBlock(1, 4, norm=True), nn.Flatten(), nn.Linear(4 * 64, 3))
     classifier = ScanClassifier(network, [0.5], [0.25])
     store = np.random.default_rng(0).integers(0, 256, (23, 8, 8), np.uint8)
     changes = {"flip": True, "noise": 0.1, "class_balance": 1, "precision": "fp32"}
