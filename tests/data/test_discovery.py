@@ -5,6 +5,7 @@ from PIL import Image
 
 from hctnet_ray.data import folders
 from hctnet_ray.data.dataset import SYNTHETIC_MARK
+from hctnet_ray.errors import InputError
 
 TREE = ["CNV/p1/a.png", "CNV/p1/b.JPG", "CNV/p2/a.png", "NORMAL/p3/a.png"]
 OCT2017 = ["test/DME/DME-7-2.jpeg", "train/CNV/CNV-7-1.jpeg", "val/NORMAL/NORMAL-08-1.jpeg"]

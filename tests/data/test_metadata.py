@@ -1,6 +1,8 @@
 import openpyxl
 import pytest
 
+from hctnet_ray.errors import InputError
+
 TREE = ["CNV/p1/a.png", "CNV/p1/b.JPG", "CNV/p2/a.png", "NORMAL/p3/a.png"]
 FLAT = ["CNV/P1_a.png", "CNV/P1_b.png", "NORMAL/P2_a.png"]
 

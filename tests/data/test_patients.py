@@ -2,6 +2,7 @@ import pytest
 
 from hctnet_ray.data import discovery
 from hctnet_ray.data.scans import Header
+from hctnet_ray.errors import InputError
 
 OCT2017 = ["test/DME/DME-7-2.jpeg", "train/CNV/CNV-7-1.jpeg", "val/NORMAL/NORMAL-08-1.jpeg"]
 FLAT = ["CNV/P1_a.png", "CNV/P1_b.png", "NORMAL/P2_a.png"]
@@ -67,9 +68,7 @@ def test_one_folder_name_in_two_classes_is_one_patient_unless_told(tmp_path, lay
     assert cells(find(tmp_path, patient="class-folder")) == [("CNV/1", "CNV"), ("DME/1", "DME")]
 
 
-def test_headers_tell_the_patient_when_nothing_else_does_or_when_trusted(
-    tmp_path, monkeypatch, lay, find, cells
-):
+def test_headers_tell_the_patient_if_alone_or_trusted(tmp_path, monkeypatch, lay, find, cells):
     def header(path):
         parts = (path.with_name("1A.tif"),) if path.name == "export.xml" else ()
         frames = {"export.xml": 2, "photo.dcm": 0}.get(path.name, 1)
