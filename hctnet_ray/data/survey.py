@@ -19,7 +19,7 @@ from hctnet_ray.data.likeness import signature
 from hctnet_ray.files import fingerprint, replacing
 from hctnet_ray.preprocessing.decode import Unreadable, open_image
 
-FORMAT = 2  # rises with any change to decoding, digests or signatures
+FORMAT = 3  # rises with any change to decoding, digests or signatures
 _LOT = 32
 _FILES_PER_TRACE = 10  # reading this many holds the interpreter as long as finding one retina
 _MODES = {"L": "grey", "P": "palette", "I;16": "16-bit", "I;16B": "16-bit", "F": "float"}

@@ -1,5 +1,7 @@
 """An image file, or an array, as upright 8-bit grey."""
 
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
@@ -8,13 +10,16 @@ from pathlib import Path
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL.TiffImagePlugin import II, OPEN_INFO, TiffImageFile
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP")
 MAX_PIXELS = 2**25
 MAX_FRAMES = 4096
 MAX_FILE_PIXELS = 2**30
 _OVERSHOOT = 1.5  # filtering takes floats a little past white
+_FEWEST_LEVELS = 16
+
+OPEN_INFO.setdefault((II, 1, (3,), 1, (64,), ()), ("F", "F;64F"))  # a TIFF of numpy's usual floats
 
 
 class Unreadable(ValueError):
@@ -52,7 +57,10 @@ def open_image(path: str | PathLike[str]) -> Iterator[Image.Image]:
         except (Image.DecompressionBombError, Image.DecompressionBombWarning):
             raise Unreadable(f"has more than the limit of {MAX_PIXELS:,} pixels a scan; shrink it") from None
         except UnidentifiedImageError:
-            raise Unreadable("is not a whole JPEG, PNG, TIFF or BMP image; export or copy it again") from None
+            raise Unreadable(
+                "is not a whole JPEG, PNG, TIFF or BMP image, or is a rare kind of TIFF; "
+                "copy it again, or export it as 8- or 16-bit grey"
+            ) from None
 
 
 def pages(image: Image.Image) -> list[int]:
@@ -71,6 +79,8 @@ def pages(image: Image.Image) -> list[int]:
         if page == 0 or not image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1:  # not a thumbnail
             found.append(page)
         check_limits(page + 1, image.height, image.width)
+    if len(found) == 1 and _hides_pages(image):
+        raise Unreadable("is an ImageJ stack that lists only its first page; save it as an image sequence")
     return found
 
 
@@ -104,6 +114,11 @@ def to_levels(frames: Sequence[np.ndarray], bits: int | None = None) -> list[np.
         span = max(float(frame.max()) for frame in frames) - black
         if frames[0].dtype.kind in "fb" and span <= 255 * _OVERSHOOT:
             gain, half = (255.0 if span <= _OVERSHOOT else 1.0), 0.5
+            # Standardised values would keep only a few grey levels. Whole numbers are a mask's.
+            if 0 < span * gain < _FEWEST_LEVELS and any((frame % 1).any() for frame in frames):
+                raise Unreadable(
+                    f"holds floats from {black:.3g} to {black + span:.3g}; scale them from 0 to 1 or to 255"
+                )
         else:
             depth = bits or (int(span).bit_length() + 1) // 2 * 2
             gain, half = 2.0 ** min(0, 8 - depth), 0.0
@@ -119,6 +134,8 @@ def _luma(frame: np.ndarray) -> np.ndarray:
 
 def _page(image: Image.Image, page: int, path: str | PathLike[str]) -> np.ndarray:
     image.seek(page)
+    if _is_misread(image):
+        raise Unreadable("is a rare kind of TIFF; export it as 8- or 16-bit grey")
     if _is_deep_colour(image):  # Pillow would keep each value's high byte, and lose 10- and 12-bit contrast
         flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR
         _, found = cv2.imdecodemulti(np.fromfile(path, np.uint8), flags, range=(page, page + 1))
@@ -130,6 +147,29 @@ def _page(image: Image.Image, page: int, path: str | PathLike[str]) -> np.ndarra
         return np.asarray(image)
     image.info.pop("transparency", None)
     return np.asarray(image.convert("L"))
+
+
+def _hides_pages(image: TiffImageFile) -> bool:
+    """A slice cut from a stack may keep its description, but not its length."""
+    stated = re.match(r"ImageJ=.*\nimages=(\d+)", str(image.tag_v2.get(ExifTags.Base.ImageDescription)))
+    stored = sum(image.tag_v2.get(ExifTags.Base.StripByteCounts, ()))
+    assert image.fp is not None
+    return bool(stated and stored < int(stated[1]) * stored <= os.fstat(image.fp.fileno()).st_size)
+
+
+def _is_misread(image: Image.Image) -> bool:
+    """Whether this page of a TIFF would decode without an error, but to noise."""
+    if not isinstance(image, TiffImageFile):
+        return False
+    tags, tag = image.tag_v2, ExifTags.Base
+    if image.mode in ("I", "F") and tags.prefix != II and tags.get(tag.Compression, 1) != 1:
+        return True  # the bytes are swapped twice
+    if _is_deep_colour(image):
+        return tags.get(tag.PlanarConfiguration) == 2
+    signed = tags.get(tag.SampleFormat) == (2,)  # Pillow takes 8 bits for unsigned, and 32 for signed
+    return (image.mode == "L" and signed) or (
+        image.mode == "I" and not signed and np.asarray(image).min() < 0
+    )
 
 
 def _is_deep_colour(image: Image.Image) -> bool:

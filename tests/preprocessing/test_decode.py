@@ -55,10 +55,21 @@ def test_16_bit_files_keep_their_contrast(tmp_path, name, bits, channels):
         (SCAN.astype(np.int16) - 128 << 8, {}),
         (SCAN / np.float32(255), {}),
         (SCAN.astype(np.float32), {}),
+        (SCAN / 255, {}),
+        (SCAN / 255, {"compression": "zlib"}),
         (255 - SCAN, {"photometric": "miniswhite"}),
         (65535 - SCAN.astype(np.uint16) * 257, {"photometric": "miniswhite"}),
     ],
-    ids=["big-endian", "signed", "shares", "float levels", "white is zero", "16-bit white is zero"],
+    ids=[
+        "big-endian",
+        "signed",
+        "shares",
+        "float levels",
+        "doubles",
+        "packed doubles",
+        "white is zero",
+        "16-bit white is zero",
+    ],
 )
 def test_every_kind_of_tiff_sample_gives_the_same_grey(tmp_path, values, options):
     tifffile.imwrite(tmp_path / "a.tif", values, **options)
@@ -70,6 +81,40 @@ def test_every_kind_of_tiff_sample_gives_the_same_grey(tmp_path, values, options
 )
 def test_arrays_are_read_as_files_are(array):
     assert np.array_equal(decode(array), SCAN)
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (SCAN / np.float32(255), {"byteorder": ">", "compression": "zlib"}),
+        (SCAN.astype(np.int16), {"byteorder": ">", "compression": "zlib"}),
+        (np.stack([SCAN.astype(np.uint16) << 4] * 3), {"photometric": "rgb", "planarconfig": "separate"}),
+        (SCAN.astype(np.uint32) << 24, {}),
+        (SCAN.view(np.int8), {}),
+    ],
+)
+def test_a_tiff_that_would_decode_to_noise_is_refused(tmp_path, values, options):
+    tifffile.imwrite(tmp_path / "a.tif", values, **options)
+    with pytest.raises(Unreadable, match="rare kind of TIFF"):
+        decode(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("values", [SCAN / 127.5 - 1, (SCAN - SCAN.mean()) / SCAN.std(), SCAN / 1e5])
+def test_floats_that_would_lose_their_contrast_are_refused_but_a_masks_are_not(values):
+    with pytest.raises(Unreadable, match="scale them from 0 to 1"):
+        decode(values)
+    assert np.array_equal(decode((SCAN % 4).astype(np.float32)), SCAN % 4)
+
+
+def test_an_imagej_stack_is_read_whole_or_refused(tmp_path):
+    stack, path = np.stack([SCAN, SCAN // 2]), tmp_path / "a.tif"
+    tifffile.imwrite(path, stack, imagej=True, byteorder=">")
+    assert np.array_equal(decode_pages(path), stack)
+    tifffile.imwrite(path, SCAN, description="ImageJ=1.54f\nimages=49\n", metadata=None)
+    assert np.array_equal(decode(path), SCAN)
+    tifffile.imwrite(path, stack, imagej=True, truncate=True)
+    with pytest.raises(Unreadable, match="only its first page"):
+        decode_pages(path)
 
 
 def test_a_stack_of_scans_is_not_taken_for_a_colour_image():
