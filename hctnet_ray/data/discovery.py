@@ -11,7 +11,14 @@ from hctnet_ray.data import findings, metadata
 from hctnet_ray.data.columns import one_spelling, some, value_key
 from hctnet_ray.data.dataset import MASKS, SYNTHETIC_MARK, Dataset
 from hctnet_ray.data.folders import list_files, without_second_copy
-from hctnet_ray.data.layouts import SUBSETS, has_class_folders, read_layout, renamed_classes, without_x_rays
+from hctnet_ray.data.layouts import (
+    SUBSETS,
+    has_class_folders,
+    is_mask,
+    read_layout,
+    renamed_classes,
+    without_x_rays,
+)
 from hctnet_ray.data.patients import search_ids, tell_patients
 from hctnet_ray.data.scans import SUFFIXES, read_header, vendor_of
 from hctnet_ray.data.tables import TABLE_SUFFIXES, find_table
@@ -63,6 +70,9 @@ def discover(source: Path, settings: DataSettings, labelled: bool) -> tuple[Data
                 table[name] = _masks(root, home, table[name], notes)
                 if source.is_dir():
                     files = files[~files["file"].isin(set(table[name]))]
+    if source.is_dir() and (side is None or "image" not in side) and (masks := is_mask(files["file"])).any():
+        notes.append(f"Files left out, as their name or folder says that they are masks: {masks.sum():,}.")
+        files = files[~masks]
     scans = _frames(root, files, notes)
     if scans.empty:
         raise InputError(" ".join([f"{source} has no scans ({_FORMATS}).", *notes]))
@@ -208,6 +218,8 @@ def _label_by_folder(
         layout = read_layout(scans["file"])
     if not labelled and layout["label"][~strays].nunique() == 1 and (layout["named"] == "").all():
         return scans.assign(label=""), layout  # a lone folder is seldom a class
+    if (sites := layout["above"].nunique()) > 1:
+        notes.append(f"Folders above the classes, whose scans were pooled: {sites:,}.")
     if renamed := renamed_classes(scans["file"], layout["label"]):
         notes.append(f"Scans whose name states another class than their folder, which decides: {renamed:,}.")
     return scans.assign(label=layout["label"]), layout

@@ -55,7 +55,7 @@ def unknown_labels(table: pd.DataFrame, listing: Path | None) -> Finding | None:
     if not (cases := _each(table["image"][table["label"] == ""])):
         return None
     advice = (
-        f"Give each a label in {listing}, or leave it out."
+        f"Give each a label in {listing}, or leave it out. NA, N/A, NaN, null and ? are no labels."
         if listing
         else "Put each scan in its class's folder, or give a table with the columns image and label, "
         "as DATA or with --set data.table=FILE."

@@ -20,4 +20,5 @@ class Header:
 
 
 def eye_from(laterality: str) -> str:
-    return {"R": "OD", "OD": "OD", "L": "OS", "OS": "OS"}.get(laterality.strip().upper(), "")
+    side = laterality.strip().upper()
+    return "OD" if side in ("OD", "R", "RE", "RIGHT") else "OS" if side in ("OS", "L", "LE", "LEFT") else ""

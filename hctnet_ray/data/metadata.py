@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -10,16 +11,19 @@ from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.columns import some, value_key
 from hctnet_ray.data.dataset import MASKS
 from hctnet_ray.data.folders import list_files
+from hctnet_ray.data.header import eye_from
 from hctnet_ray.data.paths import match_paths, scan_keys, split_frames, with_slashes
+from hctnet_ray.data.patients import without_examination
 from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 
 _KNOWN = ("image", "patient", "label", "eye", "volume", "site", "age", "sex", *MASKS, "subset")
 _RESERVED = ("group", "digest", "signature", "height", "width", "file", "frame", "header")
 # Cells that pandas, R and Excel write where there is no value. Among ids, only Excel's errors are.
-_NO_LABEL = ("N/A", "n/a", "NaN", "nan", "null", "NULL", "?")
-_NO_VALUE = {"label": _NO_LABEL} | dict.fromkeys(("age", "sex", *MASKS), (*_NO_LABEL, "NA", "-"))
+_NO_LABEL = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?")
+_NO_VALUE = {"label": _NO_LABEL} | dict.fromkeys(("age", "sex", *MASKS), (*_NO_LABEL, "-"))
 _EXCEL_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+_EYE_IN_PATH = r"(?is)^.*(?<![a-z])(o[ds]|left|right)(?![a-z])"
 
 
 def read_annotations(path: Path, required: list[str], settings: DataSettings, alone: bool) -> pd.DataFrame:
@@ -101,12 +105,26 @@ def join(scans: pd.DataFrame, table: pd.DataFrame, path: Path, notes: list[str])
     if not used.any():
         raise InputError(
             f"No row of {path} matches a scan: its {key} column has {some(table[key])}, and the scans have "
-            f"{some(scans[key])}. Write them alike."
+            f"{some(scans[key].mask(scans[key] == '', scans['image']))}. Write them alike."
         )
     if not used.all():
         notes.append(f"Rows of the table that match no scan: {(~used).sum():,}.")
     rows = one_row_each(table[used], listed[used], path).drop(columns=key).reindex(wanted).fillna("")
+    if key == "patient" and "eye" in rows:
+        _refuse_other_eye(scans, rows["eye"], path)
     return scans.assign(**{name: rows[name].array for name in rows})
+
+
+def _refuse_other_eye(scans: pd.DataFrame, listed: pd.Series, path: Path) -> None:
+    """A patient's row that is about one eye must not label the other's scans."""
+    named = scans["image"].str.extract(_EYE_IN_PATH, expand=False).fillna("")
+    own = scans["eye"].mask(scans["eye"] == "", named) if "eye" in scans else named
+    sides = zip(scans["image"], map(eye_from, own), map(eye_from, listed), strict=True)
+    if other := [image for image, side, meant in sides if side and meant and side != meant]:
+        raise InputError(
+            f"{some(other)}: the patient's row in {path} is about the other eye. Give a table with the "
+            "column image and a row per scan or, if the row holds for both eyes, remove the column eye."
+        )
 
 
 def listed_folders(files: pd.Series, patients: pd.Series) -> pd.Series:
@@ -120,7 +138,12 @@ def listed_folders(files: pd.Series, patients: pd.Series) -> pd.Series:
     levels = [[path[at] if at < len(path) - 1 else "" for path in paths] for at in range(depth)]
     if len(set(stems := [path[-1] for path in paths])) == len(paths):  # a file for each patient
         levels.append(stems)
-    owners = ([listed.get(value_key(name), "") for name in level] for level in levels)
+
+    @cache
+    def owner(name: str) -> str:
+        return listed.get(value_key(name)) or listed.get(value_key(without_examination(name)), "")
+
+    owners = (list(map(owner, level)) for level in levels)
     best = max(owners, key=lambda found: len(set(found) - {""}), default=[""] * len(paths))
     return pd.Series(best, files.index, dtype=str)
 

@@ -21,6 +21,7 @@ def split_frames(images: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 def with_slashes(names: pd.Series) -> pd.Series:
     """`.\\CNV\\a.png` as `CNV/a.png`."""
+    names = names.str.replace(r'^"(.+)"$', r"\1", regex=True)  # as Windows copies a path
     names = names.str.replace("\\", "/", regex=False)
     return names.str.replace(r"/(?:\.?/)+", "/", regex=True).str.replace(r"^\./", "", regex=True)
 

@@ -1,6 +1,7 @@
 """Telling whose scan each one is. A wrong guess is a leak, so doubt stops a study."""
 
 import re
+import unicodedata
 
 import pandas as pd
 
@@ -12,16 +13,22 @@ from hctnet_ray.errors import InputError
 _EYE = r"o[dsu]|[lr]e?|(?:left|right)(?:[ _-]?eyes?)?"
 _DATE = r"(?:19|20)\d\d[-_.]\d\d(?:[-_.]\d\d)?|\d\d[-_.]\d\d[-_.](?:19|20)\d\d"
 _VISIT = r"baseline|follow[ _-]?up|(?:visit|week|month|year|day|session)(?:[ _-]?\d+)?"
-# What follows a patient's id in the name of a folder for one eye or visit.
-_EXAMINATION = rf"(?i)(?:(?:[ _.-]+|(?<=\d)(?=[a-z]))(?:{_EYE}|{_VISIT}|{_DATE}|v\d+))+$"
-# Folders that sort a class's scans by something other than the patient.
-_NO_PATIENT = (
-    rf"(?i)^(?:{_EYE}|{_VISIT}|{_DATE}|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|dicom|"
-    r"originals?|augmented|(?:pre)?processed|cropped|resized|masks?|old|new|extra|misc|jpe?gs?|pngs?|tiffs?|"
-    r"macula|dis[ck]|onh|mild|moderate|severe|early|late|wet|dry|"
-    rf"spectralis|heidelberg|cirrus|zeiss|topcon|{'|'.join(KNOWN_CLASSES)}|"
-    r"(?:batch|part|fold|set|export)[ _-]?\d*)$"
+_PLACE = r"macula|dis[ck]|onh"
+_BARE_DATE = r"(?<=\d[ _-])(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"  # only after a number, or it may be the id
+# A word beside a patient's id in the name of a folder for one eye or visit.
+_EXAMINATION = re.compile(
+    r"(?i)(?:^|[ _.(-]+|(?<=\d)(?=[a-z]))"
+    rf"(?:{_EYE}|{_VISIT}|{_DATE}|{_BARE_DATE}|{_PLACE}|v\d+|copy)\)?(?=[ _.(-]|$)"
 )
+_SORTING = (
+    rf"(?:{_EYE}|{_VISIT}|{_DATE}|{_PLACE}|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|dicom|"
+    r"originals?|augmented|(?:pre)?processed|cropped|resized|masks?|old|new|extra|misc|jpe?gs?|pngs?|tiffs?|"
+    r"mild|moderate|severe|early|late|wet|dry|spectralis|heidelberg|cirrus|zeiss|topcon|"
+    rf"{'|'.join(KNOWN_CLASSES)}|(?:batch|part|fold|set|export)[ _-]?\d*)"
+)
+# Folders that sort a class's scans by something other than the patient.
+_NO_PATIENT = rf"(?i)^{_SORTING}(?:[ _.-]+{_SORTING})*$"
+_MOST_SITES = 8  # more folders above the classes may well be the patients
 
 
 def tell_patients(
@@ -61,10 +68,14 @@ def tell_patients(
     return unified, source if len(sources) == 1 or not unknown.all() else ""
 
 
+def without_examination(folder: str) -> str:
+    return _EXAMINATION.sub("", folder).strip(" _.-") or folder
+
+
 def _across_examinations(folders: pd.Series, notes: list[str]) -> pd.Series:
-    """`17_OD`, `17_OS` and `17 visit 2` are the patient `17`. A lone folder keeps its name."""
+    """`17_OD`, `OS_17` and `17 visit 2` are the patient `17`. A lone folder keeps its name."""
     names = pd.Series(folders.unique(), dtype=str)
-    stems = pd.Series([re.sub(_EXAMINATION, "", name) or name for name in names.tolist()], dtype=str)
+    stems = pd.Series(list(map(without_examination, names.tolist())), dtype=str)
     joined = one_spelling(stems).duplicated(keep=False) & (stems != names)
     if not joined.any():
         return folders
@@ -88,21 +99,31 @@ def _sources(scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings) 
     if "patient" in scans:
         return {"the table": scans["patient"]}
     sources = {"the names": layout["named"]}
-    if in_classes and not folders.drop_duplicates().str.match(_NO_PATIENT).any():
+    sorting = folders.drop_duplicates().str.match(_NO_PATIENT).any()
+    if in_classes and not sorting and layout["above"].nunique() <= _MOST_SITES:
         sources["the folders"] = folders
     return sources if settings.trust == "folders" else sources | {"the headers": scans["header"]}
 
 
 def search_ids(files: pd.Series, pattern: str) -> pd.Series:
     """The pattern's group `patient`, else its groups joined, else its match; "" where it finds nothing."""
-    compiled = re.compile(pattern)
+    compiled = re.compile(unicodedata.normalize("NFC", pattern))
 
-    def patient(file: str) -> str:
-        # The name alone is tried too, so that a pattern may start with ^.
-        if not (found := compiled.search(file) or compiled.search(file.rpartition("/")[2])):
+    def search(text: str) -> str:
+        if not (found := compiled.search(text)):
             return ""
         if "patient" in compiled.groupindex:
             return found["patient"] or ""
         return "-".join(filter(None, found.groups())) if compiled.groups else found[0]
 
-    return pd.Series([patient(file) for file in files.tolist()], files.index, dtype=str)
+    def patient(file: str) -> str:
+        # A pattern that was written for the name may start with ^, or take in the folders by accident.
+        if (in_path := search(file)) and "/" not in in_path:
+            return in_path
+        in_name = search(file.rpartition("/")[2])
+        return in_name if in_name and (not in_path or in_path.endswith(f"/{in_name}")) else in_path
+
+    # macOS writes an accent as a character of its own, which is no letter to a pattern.
+    return pd.Series(
+        [patient(unicodedata.normalize("NFC", f)) for f in files.tolist()], files.index, dtype=str
+    )

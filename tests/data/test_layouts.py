@@ -64,3 +64,36 @@ def test_sites_above_the_classes_are_no_classes(tmp_path, lay, find, cells):
 
 def test_one_class_alone_keeps_its_patients(tmp_path, lay, find, cells):
     assert cells(find(lay(tmp_path, TREE[:3]))) == FOUND[:3]
+
+
+@pytest.mark.parametrize(
+    ("aboves", "classes"),
+    [
+        (("Bern", "Graz"), ("CNV", "CSR")),
+        (("train/Bern", "test/Graz"), ("CNV", "CSR")),
+        (("train", "holdout"), ("sick", "well")),
+        (("fold_1", "fold_2"), ("sick", "well")),
+    ],
+)
+def test_classes_of_any_name_are_found_below_sites_sets_and_folds(
+    tmp_path, aboves, classes, lay, find, cells
+):
+    rows = {
+        f"{above}/{label}/p{n}{label}/a.png": (f"p{n}{label}", label)
+        for n, above in enumerate(aboves)
+        for label in classes
+    }
+    assert cells(find(lay(tmp_path, rows))) == [rows[file] for file in sorted(rows)]
+
+
+@pytest.mark.parametrize(
+    "mask", ["masks/CNV/p1/a.png", "images/CNV/p1/Masks/a.png", "images/CNV/p1/a_mask.png"]
+)
+def test_a_mask_among_the_scans_is_no_scan(tmp_path, mask, lay, find, cells):
+    dataset = find(lay(lay(tmp_path, TREE, "images"), [mask]))
+    assert cells(dataset) == FOUND
+    assert "they are masks: 1" in " ".join(dataset.notes)
+
+
+def test_scans_under_a_wrapper_named_for_segmentation_are_kept(tmp_path, lay, find, cells):
+    assert cells(find(lay(tmp_path, TREE, "segmentation"))) == FOUND

@@ -12,7 +12,7 @@ def test_a_whole_number_with_a_decimal_zero_is_the_same_patient_and_class(tmp_pa
     assert cells(find(path)) == [("17", "1"), ("17", "1"), ("017", "0")]
 
 
-@pytest.mark.parametrize("cell", ["", "N/A", "nan", "#N/A"])
+@pytest.mark.parametrize("cell", ["", "NA", "<NA>", "N/A", "nan", "#N/A"])
 def test_a_missing_label_is_no_class_and_its_table_is_named(tmp_path, cell, table, find):
     path = table(tmp_path, f"image,patient,label\na.png,1,x\nb.png,2,{cell}\n")
     with pytest.raises(InputError, match=r"no label for 1 of 2 scans, such as 'b\.png'.*scans\.csv"):
@@ -40,6 +40,7 @@ def test_a_visit_of_an_unlisted_patient_is_not_taken_for_a_listed_one(tmp_path, 
         lambda root, file: "C:\\Users\\me\\" + file.replace("/", "\\"),
         lambda root, file: f"../{root.name}/{file}",
         lambda root, file: file.upper(),
+        lambda root, file: f'"""{root}/{file}"""',
         lambda root, file: file.partition("/")[2].removesuffix(".png"),
     ],
 )
@@ -122,3 +123,14 @@ def test_goals_is_recognised_and_needs_its_patients_declared(tmp_path, lay, find
     assert "no labelled GOALS scan or its layer mask: 1" in " ".join(dataset.notes)
     assert find(tmp_path / "Train", patient="scan").classes == ("glaucoma", "normal")
     assert len(find(tmp_path, labelled=False)) == 3
+
+
+def test_a_patients_row_labels_the_folders_of_both_eyes_unless_it_names_one(
+    tmp_path, lay, table, find, cells
+):
+    lay(tmp_path, ["17_OD/a.png", "17_OS/a.png", "18_OS/a.png"])
+    both = table(tmp_path, "patient,label\n17,a\n18,b\n")
+    assert cells(find(tmp_path, table=str(both))) == [("17", "a"), ("17", "a"), ("18", "b")]
+    one = table(tmp_path, "patient,eye,label\n17,Right,a\n18,L,b\n")
+    with pytest.raises(InputError, match=r"^'17_OS/a\.png': .* is about the other eye"):
+        find(tmp_path, table=str(one))

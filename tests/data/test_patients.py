@@ -17,6 +17,8 @@ FLAT = ["CNV/P1_a.png", "CNV/P1_b.png", "NORMAL/P2_a.png"]
         ["CNV/CNV-1-1.png", "DME/other.png"],
         ["CNV/OD/a.png", "CNV/OS/a.png", "DME/OD/b.png"],
         ["CNV/visit 1/a.png", "DME/visit 2/a.png"],
+        ["CNV/left_eye_scans/a.png", "DME/OD 2021-03-04/a.png"],
+        [f"p{n}/CNV/volume{n}{part}/a.png" for n in range(9) for part in "ab"],
         ["CNV/p1/a.png", "DME/p2/a.png", "DME/loose.png"],
     ],
 )
@@ -29,19 +31,23 @@ def test_patients_are_never_guessed(tmp_path, files, lay, find):
 
 
 @pytest.mark.parametrize(
-    "endings",
+    "names",
     [
-        ("_OD", "_OS"),
-        ("R", "L"),
-        ("", " visit 2"),
-        ("-left eye", "-right eye"),
-        ("_2021-03-04_OD", "_2022-01-09_OD"),
+        ("17_OD", "17_OS"),
+        ("17R", "17L"),
+        ("17", "17 visit 2"),
+        ("17-left eye", "17-right eye"),
+        ("17_2021-03-04_OD", "17_2022-01-09_OD"),
+        ("OD_17", "OS_17"),
+        ("2021-03-04 17 (OD)", "2022-01-09 17 (OS)"),
+        ("17_20210304_OD_macula", "17_20220109_OD_disc"),
+        ("17", "17 - Copy"),
     ],
 )
-def test_folders_for_a_patients_eyes_or_visits_are_one_patient(tmp_path, endings, lay, find):
-    first, second = endings
-    lay(tmp_path, [f"CNV/17{first}/a.png", "CNV/Carl/a.png", "CNV/18_OD/a.png", f"DME/17{second}/a.png"])
-    assert find(tmp_path).table["patient"].tolist() == ["17", "18_OD", "Carl", "17"]
+def test_folders_for_a_patients_eyes_or_visits_are_one_patient(tmp_path, names, lay, find):
+    first, second = names
+    lay(tmp_path, [f"CNV/{first}/a.png", "CNV/Carl/a.png", "CNV/18_OD/a.png", f"DME/{second}/a.png"])
+    assert sorted(find(tmp_path).table["patient"]) == ["17", "17", "18_OD", "Carl"]
     assert find(tmp_path, patient="folder").table["patient"].nunique() == 4
 
 
@@ -60,6 +66,12 @@ def test_a_pattern_tells_the_patient(tmp_path, pattern, lay, find):
     assert find(lay(tmp_path, FLAT), patient_pattern=pattern).table["patient"].tolist() == ["P1", "P1", "P2"]
     with pytest.raises(InputError, match=r"1 of 3 scans, such as 'NORMAL/P2_a\.png'"):
         find(tmp_path, patient_pattern="P1")
+
+
+@pytest.mark.parametrize("pattern", [r"^([^_]+)_", r"(.+)_", r"(\w+)_"])
+def test_a_pattern_for_the_name_gives_one_id_in_every_folder_and_spelling(tmp_path, pattern, lay, find):
+    lay(tmp_path, ["test/CNV/Zoe\u03081_a.png", "train/DME/Zo\xeb1_b.png"])
+    assert find(tmp_path, patient_pattern=pattern).table["patient"].tolist() == ["Zoë1", "Zoë1"]
 
 
 def test_one_folder_name_in_two_classes_is_one_patient_unless_told(tmp_path, lay, find, cells):
