@@ -91,7 +91,8 @@ def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(
     greedy = cluster.run("cv", "greedy", "--set", "resources.workers_per_run=3")
     assert (greedy.wait(), "3 workers of 1 core" in greedy.output) == (2, True), greedy.output
 
-    settings = {"split.holdout": 0.3, "train.precision": "fp32", "train.lr": 3e-4}
+    # At a higher rate, a rounding that flips one max pool can grow past the tolerance.
+    settings = {"split.holdout": 0.3, "train.precision": "fp32", "train.lr": 3e-5}
     changes = [f"--set={key}={value}" for key, value in (settings | {"resources.workers_per_run": 2}).items()]
     study = cluster.run("cv", "shared", "--folds", 2, "--epochs", 3, *changes)
     cluster.nodes.until(lambda: study.process.poll() is not None)
@@ -102,7 +103,7 @@ def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(
     sizes = {"input.height": 32, "input.width": 64, "train.batch_size": 8}
     one = unbroken(folds=2, epochs=3, settings=sizes | settings)
     assert two[["fold", "image"]].equals(one[["fold", "image"]])
-    assert two.filter(like="p_").to_numpy() == pytest.approx(one.filter(like="p_").to_numpy(), abs=2e-3)
+    assert two.filter(like="p_").to_numpy() == pytest.approx(one.filter(like="p_").to_numpy(), abs=1e-3)
 
 
 def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
