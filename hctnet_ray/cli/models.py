@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,12 +11,13 @@ from hctnet_ray.cli import options as o
 from hctnet_ray.errors import InputError, StudyError
 
 if TYPE_CHECKING:
+    from hctnet_ray.config.study import StudySettings
     from hctnet_ray.inference.choice import Fold
 
 Models = Annotated[str, Argument(metavar="DIR", help="A study's folder, or any folder from its models/.")]
 Method = Annotated[str | None, Option(metavar="LABEL", help="By default the best by validation score.")]
 OneFold = Annotated[int | None, Option(metavar="N", help="One fold's model instead of the ensemble.")]
-Final = Annotated[bool, Option("--final", help="The model that `cv --final` trained on all patients.")]
+Final = Annotated[bool, Option("--final", help="The model that a study's --final trained on all patients.")]
 Calibration = Annotated[bool, Option(help="Calibrate each model as its validation scans ask.")]
 Factory = Annotated[
     str | None, Option(metavar="MODULE:FUNCTION", help="Allow importing the factory of your own network.")
@@ -46,10 +47,11 @@ def predict(
 ) -> None:
     """Classify new scans with a study's models."""
     _share_cores()
-    from hctnet_ray.config.data import DataSettings
     from hctnet_ray.reporting.wording import plural, printable
     from hctnet_ray.runs.description import NOTICE
 
+    flags = o.assigned(assignments)
+    settings = o.settings_for(None, flags, "data", "features") if flags else None
     tally = hctnet_ray.predict(
         study,
         paths,
@@ -61,9 +63,8 @@ def predict(
         device=device,
         per=per,
         explain=explain,
-        settings=o.settings_for(None, o.assigned(assignments), "data").data
-        if assignments
-        else DataSettings(),
+        settings=settings.data if settings else None,
+        masks=_masks(settings) if settings else None,
         ray=ray,
         address=address,
     )
@@ -107,7 +108,7 @@ def evaluate(
         raise InputError(f"--map takes OLD=NEW, such as CNV=AMD, not {wrong[0]!r}.")
     pairs = [text.split("=", 1) for pair in mappings or () for text in pair.split(",")]
     flags = o.assigned(assignments) | {f"data.label_map.{old.strip()}": new for old, new in pairs}
-    settings = o.settings_for(None, flags, "data", "report")
+    settings = o.settings_for(None, flags, "data", "features", "report")
     hctnet_ray.evaluate(
         study,
         data,
@@ -118,6 +119,7 @@ def evaluate(
         factory=factory,
         device=device,
         settings=settings.data.model_copy(update={"independent_ids": True} if independent_ids else {}),
+        masks=_masks(settings),
         report=settings.report,
     )
 
@@ -142,6 +144,10 @@ def export(
 def _share_cores() -> None:
     """Before torch is imported. Its threads spin as they wait, which is far slower on a busy machine."""
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
+def _masks(settings: "StudySettings") -> dict[str, Any]:
+    return settings.entries[0].features.model_dump(mode="json", exclude_unset=True)
 
 
 def _fold(fold: int | None, final: bool) -> "Fold":

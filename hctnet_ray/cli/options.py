@@ -32,6 +32,8 @@ Address = Annotated[str | None, Option(metavar="HOST:PORT", help="A Ray cluster 
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Any setting, such as train.lr=1e-3.")
 ]
+Final = Annotated[bool, Option("--final", help="Also train the best method on all patients.")]
+FinalMethod = Annotated[str | None, Option(metavar="LABEL", help="As --final, for this method.")]
 InitFrom = Annotated[
     str | None, Option(metavar="STUDY", help="Fine-tune that study's network, with a new head.")
 ]

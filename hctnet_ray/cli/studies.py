@@ -29,14 +29,12 @@ def cv(
     assignments: o.Assignments = None,
     init_from: o.InitFrom = None,
     independent_ids: o.IndependentIds = None,
-    final: Annotated[bool, Option("--final", help="Also train the best method on all patients.")] = False,
-    final_method: Annotated[str | None, Option(metavar="LABEL", help="As --final, for this method.")] = None,
+    final: o.Final = False,
+    final_method: o.FinalMethod = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Write splits.csv, print the plan and stop.")] = False,
 ) -> None:
     """Cross-validate methods and write the report."""
-    arguments = _arguments(context)
-    arguments["final"] = arguments.pop("final_method") or final
-    hctnet_ray.cross_validate(**arguments)
+    hctnet_ray.cross_validate(**_arguments(context))
 
 
 def tune(
@@ -56,6 +54,8 @@ def tune(
     trials: Annotated[int | None, Option(metavar="N", help="Most trials; 24 unless set.")] = None,
     minutes: Annotated[float | None, Option(metavar="X", help="Time for searching.")] = None,
     nested: Annotated[bool | None, Option("--nested", help="Search inside each outer fold.")] = None,
+    final: o.Final = False,
+    final_method: o.FinalMethod = None,
 ) -> None:
     """Search a method's settings, then score the winner on patients that the search never saw."""
     hctnet_ray.tune(**_arguments(context))
@@ -64,6 +64,7 @@ def tune(
 def _arguments(context: Context) -> dict[str, Any]:
     """Flags have the names of the function's arguments."""
     arguments = dict(context.params)
+    arguments["final"] = arguments.pop("final_method") or arguments["final"]
     return {"settings": o.assigned(arguments.pop("assignments")), **arguments}
 
 

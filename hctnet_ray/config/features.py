@@ -9,6 +9,8 @@ from hctnet_ray.config.section import SEVERAL, Section
 
 MaskValues = Annotated[tuple[NonNegativeInt, ...], SEVERAL]
 Positives = Annotated[tuple[PositiveFloat, ...], SEVERAL, Field(min_length=1)]
+MASK_SETTINGS = ("pixel_um", "rnfl_values", "retina_values", "choroid_values", "retina_mask_values")
+"""They say how to read a data set's masks. The other settings define the descriptors."""
 
 
 class FeatureSettings(Section):

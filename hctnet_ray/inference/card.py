@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import mean
 
 from hctnet_ray.config.catalogue import method_spec
+from hctnet_ray.inference.choice import INDEX, Index
 from hctnet_ray.reporting.wording import METRICS, listing, percent, printable
 from hctnet_ray.runs.description import NOTICE, Description, Partition, read_entry
 
@@ -19,6 +20,9 @@ _LIMITS = """\
 - In a study's model folder, `seen.safetensors` holds keyed hashes of the scans and patient ids that were
   learned from. It reveals no id, but the key travels with it, so someone who guesses an id can confirm it.
   It also holds a perceptual hash of each scan, from which a coarse outline of the retina can be drawn."""
+_SUPPORT_VECTORS = """
+- Its weights are the descriptors of some training scans, with age and sex if it uses them. Share it only with
+  those who may see these."""
 
 
 def model_card(title: str, members: Sequence[Path], usage: str) -> str:
@@ -47,6 +51,8 @@ def model_card(title: str, members: Sequence[Path], usage: str) -> str:
         scope += " This model trained on all patients, so it has no score: these are the folds' before it."
     elif len(members) > 1:
         scope += " The ensemble has no score of its own here: that needs patients whom no member has seen."
+    if (members[0].parent / INDEX).exists():
+        scope += "".join(f" **{warning}**" for warning in Index.read(members[0].parent).warnings)
     versions = ", ".join(f"{name} {version}" for name, version in first.provenance.versions.items())
     sections = [
         f"# {title}",
@@ -57,7 +63,7 @@ def model_card(title: str, members: Sequence[Path], usage: str) -> str:
         _table(["Model", "Role", "Patients", *map(_escaped, first.classes)], data),
         f"## Scores\n\n{scope}",
         _scores(tests or first.folds_before),
-        f"## Limits\n\n{_LIMITS}",
+        f"## Limits\n\n{_LIMITS}" + _SUPPORT_VECTORS * (first.method == "handcrafted-svm"),
         f"Made with {versions}. In a study's model folder, `model.json` holds every setting.",
     ]
     return "\n\n".join(sections) + "\n"

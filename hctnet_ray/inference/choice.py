@@ -30,6 +30,7 @@ class Index(BaseModel):
     metric: str
     validation: float | None = None  # the mean of `metric`; None unless every fold has one
     loss: float | None = None
+    warnings: list[str] = []  # the study's, about its scores
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -87,6 +87,10 @@ def export(
     path = local_path(out)
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"--out must name a file that ends in .onnx, not {out}.")
+    card = path.with_name(f"{path.name}.md")
+    for file in path, card:
+        if file.exists() and NOTICE.encode() not in file.read_bytes():
+            raise InputError(f"{file} is no earlier export, and would be lost. Use another --out.")
     _require_network(source, method)
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("Export needs the onnx extra. In a clone of hctnet-ray: pip install '.[onnx]'")
@@ -112,8 +116,7 @@ def export(
         preprocessing.__path__[0], package, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
     )
     usage = USAGE.format(name=json.dumps(path.name, ensure_ascii=False))
-    card = model_card(str(model), [member.folder for member in model.members], usage)
-    write_text(path.with_name(f"{path.name}.md"), card)
+    write_text(card, model_card(str(model), [member.folder for member in model.members], usage))
     return Export(path, str(model), difference)
 
 

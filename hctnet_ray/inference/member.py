@@ -1,11 +1,11 @@
 """One saved model, loaded."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -34,7 +34,9 @@ class Member:
     device: torch.device
 
     @classmethod
-    def load(cls, folder: Path, device: torch.device, factories: Collection[str]) -> Self:
+    def load(
+        cls, folder: Path, device: torch.device, factories: Collection[str], masks: Mapping[str, Any]
+    ) -> Self:
         with intact(folder):
             familiarity = Familiarity.read(folder)
         model = load_model(folder, device, factories)
@@ -42,7 +44,10 @@ class Member:
             fold_norms(model.classifier)
         # Once glibc has freed a block this large, it keeps smaller ones, and batches stop faulting them in.
         np.empty(KEPT_BYTES, np.uint8)
-        return cls(folder, Description.read(folder), read_entry(folder), model, familiarity, device)
+        entry = read_entry(folder)
+        if masks and entry.needs_features:
+            entry = entry.changed({f"features.{name}": value for name, value in masks.items()})
+        return cls(folder, Description.read(folder), entry, model, familiarity, device)
 
     def probabilities(self, inputs: Inputs, count: int) -> np.ndarray:
         """Uncalibrated. A CPU's cores each take some scans, which beats sharing every layer among them."""

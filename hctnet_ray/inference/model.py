@@ -1,13 +1,13 @@
 """A study's models, loaded and ready for new scans."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import torch
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.config.entry import default_label
+from hctnet_ray.config.features import MASK_SETTINGS
 from hctnet_ray.data.cores import lots, on_all_cores
 from hctnet_ray.errors import InputError
 from hctnet_ray.inference.choice import Fold, choose_members, find_method
@@ -177,21 +178,42 @@ def load_model(
     calibrated: bool = True,
     factory: str | None = None,
     device: str | torch.device | None = None,
+    masks: Mapping[str, Any] | None = None,
 ) -> TrainedModel:
     """The ensemble of a study's best method by validation score, unless `method` or `fold` choose otherwise.
 
     `source` is a study's folder or any folder from its `models/`. `fold` is a number or "final". A user's
-    own network is imported only if `factory` or `method` names it as `module:function`.
+    own network is imported only if `factory` or `method` names it as `module:function`. `masks` says how the
+    new scans' masks differ from those in training, such as `{"pixel_um": 5.8}`.
 
         model = load_model("runs/first")
         model.predict(["new/scan.png", "more_scans"])
     """
+    if wrong := [name for name in masks or () if name not in MASK_SETTINGS]:
+        raise InputError(
+            f"features.{wrong[0]} is part of the model. Only {', '.join(MASK_SETTINGS)} can change."
+        )
     folder = find_method(source, method)
     factories = [name for name in (factory, method) if name and is_factory(name)]
     if factories:
         allow_import(Path.cwd())
-    members = [Member.load(path, _device(device), factories) for path in choose_members(folder, fold)]
+    members = [
+        Member.load(path, _device(device), factories, masks or {}) for path in choose_members(folder, fold)
+    ]
     return TrainedModel(folder, members, calibrated)
+
+
+def mask_notes(models: Iterable[TrainedModel], masks: Mapping[str, Any] | None) -> list[str]:
+    """What is assumed of the masks. Refuses `masks` that no model reads."""
+    read = [model.members[0].entry.features for model in models if model.members[0].entry.needs_features]
+    if masks and not read:
+        raise InputError(f"features.{min(masks)} has no effect on a network, which reads no masks.")
+    return [
+        f"A pixel is taken as {size:g} µm deep, as in training, unless its file says otherwise. For another "
+        "scanner, set features.pixel_um."
+        for size in dict.fromkeys(features.pixel_um for features in read)
+        if size and "pixel_um" not in (masks or ())
+    ]
 
 
 def _device(name: str | torch.device | None) -> torch.device:

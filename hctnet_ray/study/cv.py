@@ -82,7 +82,7 @@ def complete(
             write_examples(folder, preparation.dataset.root, entry, manifest.classes, named)
         summary = write_results(folder, manifest, entries, settings)
     preparation.display.results(summary, preparation.output)
-    if final and not failures and (failed := add_final(preparation, runs, final)):
+    if final and not failures and (failed := add_final(preparation, runs, manifest, final, workers)):
         raise StudyError(f"The study is complete, but its final model failed: {' '.join(failed)}")
     if failures:
         listed = "".join(f"\n  - {failure}" for failure in failures)

@@ -7,6 +7,7 @@ from datetime import date
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,7 @@ from hctnet_ray.evaluation.summary import positive_class
 from hctnet_ray.files import fingerprint, replacing, write_json
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.member import Member
-from hctnet_ray.inference.model import TrainedModel, load_model
+from hctnet_ray.inference.model import TrainedModel, load_model, mask_notes
 from hctnet_ray.inference.sources import Listing
 from hctnet_ray.reporting.results import EntryResults
 from hctnet_ray.reporting.wording import listing, plural
@@ -49,6 +50,7 @@ def evaluate(
     factory: str | None = None,
     device: str | None = None,
     settings: DataSettings | None = None,
+    masks: Mapping[str, Any] | None = None,
     report: ReportSettings | None = None,
     quiet: bool = False,
 ) -> Study:
@@ -65,11 +67,20 @@ def evaluate(
     ]
     models: dict[str, TrainedModel] = {}
     for name in names or [""]:
-        load = partial(load_model, source, method=name, calibrated=calibrated, factory=factory, device=device)
+        load = partial(
+            load_model,
+            source,
+            method=name,
+            calibrated=calibrated,
+            factory=factory,
+            device=device,
+            masks=masks,
+        )
         model = load(fold=fold)
         models[model.label] = model
         if fold is None and saved_in(model.folder)[1:] and saved_in(model.folder)[-1].name == FINAL:
             models[f"{model.label}-{FINAL}"] = load(fold=FINAL)
+    assumed = mask_notes(models.values(), masks)
 
     found = find_dataset(Path(data), settings.model_copy(update={"label_map": {}}))
     found, merged = _matched(found, model.classes, settings.label_map)
@@ -80,7 +91,9 @@ def evaluate(
     checked.require_usable()
     dataset, members = checked.dataset, [member for model in models.values() for member in model.members]
     require_unseen([member.folder for member in members], dataset.table, settings.independent_ids)
-    identity = fingerprint(dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated)
+    identity = fingerprint(
+        dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated, masks or None
+    )
     runs = [member.description.provenance.run for member in members]
 
     with output.claimed([EVALUATION]) as folder:
@@ -91,7 +104,7 @@ def evaluate(
             raise InputError(
                 f"{folder} holds an evaluation of other models or data, which is kept. Use another --out."
             )
-        notes = [*dataset.notes, *(finding.summary for finding in checked.findings)]
+        notes = [*dataset.notes, *assumed, *(finding.summary for finding in checked.findings)]
         warnings = list(_warnings(members, classes, dataset, settings.independent_ids))
         folds = sorted({m.description.provenance.fold for m in next(iter(models.values())).members})
         entries: list[EntryResults] = []

@@ -22,7 +22,7 @@ def publish_models(study: Path, manifest: Manifest, metric: str) -> None:
         for run, source in entry.finished(study):
             publish(source, folder / place(run.fold, run.repeat))
         if folder.exists():
-            write_json(folder / INDEX, _index(folder, entry, metric).model_dump())
+            write_json(folder / INDEX, _index(folder, entry, metric, manifest.warnings).model_dump())
             write_cards(folder)
 
 
@@ -53,8 +53,10 @@ def write_cards(folder: Path) -> None:
         write_text(path / CARD, model_card(f"{folder.name}, {path.name.replace('_', ' ')}", [path], usage))
 
 
-def _index(folder: Path, entry: EntryRecord, metric: str) -> Index:
-    index = Index(members=[place(run.fold, run.repeat) for run in entry.runs], metric=metric)
+def _index(folder: Path, entry: EntryRecord, metric: str, warnings: list[str]) -> Index:
+    index = Index(
+        members=[place(run.fold, run.repeat) for run in entry.runs], metric=metric, warnings=warnings
+    )
     if all((folder / name).exists() for name in index.members):
         parts = [Description.read(folder / name).data.get("validation") for name in index.members]
         # Precision is undefined where a class was never predicted, which must not favour a method.

@@ -1,5 +1,6 @@
 """Taking `--out` for one command, without harm to anything in it."""
 
+import fnmatch
 import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,16 +16,10 @@ from hctnet_ray.storage.lease import Taken, leased
 from hctnet_ray.storage.mirror import Mirror
 from hctnet_ray.storage.remote import Remote
 
-STUDY = ("study.json", "runs")
+STUDY = ("study.json", "runs/" + "[0-9a-f]" * 20)  # many projects have a runs/ of their own
 _WRITTEN = (
-    "study.yaml",
-    "splits.csv",
-    "summary.json",
-    "report.html",
-    "predictions",
-    "models",
-    "best.yaml",
-    "trials.csv",
+    *("study.yaml", "splits.csv", "summary.json", "report.html", "best.yaml", "trials.csv", "skipped.csv"),
+    *("predictions", "models", "figures", "tables", "examples"),
 )
 
 
@@ -44,13 +39,17 @@ class Output:
     def __str__(self) -> str:
         return str(self.mirror.remote if self.mirror else self.folder)
 
-    def holds(self, names: Collection[str]) -> list[str]:
-        """Those of the names that it has."""
+    def holds(self, patterns: Collection[str]) -> list[str]:
+        """Those of the paths that it has. The last part of one may be a pattern."""
         if not self.mirror:
-            return [name for name in names if (self.folder / name).exists()]
-        with self.mirror.remote.reaching():
-            found = self.mirror.remote.names()
-        return [name for name in names if name in found]
+            return [pattern for pattern in patterns if any(self.folder.glob(pattern))]
+        remote, paths = self.mirror.remote, {pattern: pattern.rpartition("/") for pattern in patterns}
+        with remote.reaching():
+            parents = {parent for parent, _, _ in paths.values()}
+            found = {parent: (remote / parent if parent else remote).names() for parent in parents}
+        return [
+            pattern for pattern, (parent, _, name) in paths.items() if fnmatch.filter(found[parent], name)
+        ]
 
     def require_safe(self, data: str | Path | None = None, marks: Collection[str] = STUDY) -> Self:
         """`marks` tell this command's own folders."""

@@ -1,14 +1,15 @@
 """Classifies new scans with a study's models, and writes the answers as they come."""
 
 import csv
+import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, chdir, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pandas as pd
 from rich.console import Console
@@ -22,10 +23,15 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.files import local_path, replacing
 from hctnet_ray.inference.choice import Fold, saved_in
 from hctnet_ray.inference.grouping import Grouping, check_unit
-from hctnet_ray.inference.model import BATCH, NO_MAP, Answers, TrainedModel, load_model
+from hctnet_ray.inference.model import BATCH, NO_MAP, Answers, TrainedModel, load_model, mask_notes
 from hctnet_ray.inference.sources import Scan, Source, list_scans
 from hctnet_ray.runs.run import FINAL
 from hctnet_ray.storage.remote import Remote
+
+_HEADER = re.compile(
+    r"image\nprediction(\np_.*)+\nunfamiliar\nproblem\nnote(\npicture\ntransformer_weight)?"
+    r"|(patient|volume)\nprediction(\np_.*)+\nscans(\nn_.*)+\nunfamiliar\nproblem"
+)
 
 
 @dataclass
@@ -59,6 +65,7 @@ def predict(
     per: str | None = None,
     explain: str | Path | None = None,
     settings: DataSettings | None = None,
+    masks: Mapping[str, Any] | None = None,
     ray: bool = False,
     address: str | None = None,
 ) -> Tally:
@@ -72,11 +79,11 @@ def predict(
         raise InputError(f"--explain must name a folder, and {explain} is a file.")
     if out is not None:
         _require_replaceable(local_path(out))
-    load = partial(load_model, method=method, fold=fold, calibrated=calibrated, factory=factory)
+    load = partial(load_model, method=method, fold=fold, calibrated=calibrated, factory=factory, masks=masks)
     spreads = ray or address is not None
     model = load(source, device="cpu" if spreads else device)
     listing = list_scans(scans, settings or DataSettings(), model.classes, check_unit(per))
-    tally = Tally(str(model), list(listing.notes))
+    tally = Tally(str(model), [*listing.notes, *mask_notes([model], masks)])
     if fold is None and len(model.members) > 1 and saved_in(model.folder)[-1].name == FINAL:
         tally.notes.append("--final would use the one model that trained on all patients, which is quicker.")
     if pictures and not model.is_network:
@@ -170,7 +177,7 @@ def _require_replaceable(out: Path) -> None:
     if out.is_file() and out.stat().st_size:
         with out.open(encoding="utf-8-sig", errors="replace", newline="") as file:
             header = next(csv.reader([file.readline(100_000)]))
-        if header[1:2] != ["prediction"] or header[-1] not in ("note", "problem", "transformer_weight"):
+        if not _HEADER.fullmatch("\n".join(header)):
             raise InputError(
                 f"{out} holds something else than predictions, which would be lost. Use another."
             )

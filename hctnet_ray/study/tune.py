@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import pandas as pd
 
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.config.features import MASK_SETTINGS
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.data.splits import TEST, inner_splits
 from hctnet_ray.data.tables import write_csv
@@ -20,6 +21,7 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.study import conduct, optimism
 from hctnet_ray.study.cv import complete
 from hctnet_ray.study.display import Display
+from hctnet_ray.study.final import check_final
 from hctnet_ray.study.folder import earlier_manifest, write_definition, write_settings
 from hctnet_ray.study.forecast import Forecast, forecast
 from hctnet_ray.study.options import Options, settings_from
@@ -60,6 +62,7 @@ def tune(
     trials: int | None = None,
     minutes: float | None = None,
     nested: bool | None = None,
+    final: bool | str = False,
     quiet: bool = False,
     **options: Unpack[Options],
 ) -> Study:
@@ -72,6 +75,11 @@ def tune(
     given = {key: value for key, value in limits.items() if value is not None}
     options["settings"] = given | dict(options.get("settings") or {})
     settings = _with_locked_patients(settings_from(**options))
+    if final and settings.tune.nested:
+        raise InputError(
+            "A nested search has a winner for each fold, so no final model. Leave out --final, and then run "
+            "`hctnet cv --final` with its best.yaml as --config."
+        )
     output, display = Output.at(out, settings.resources.cache).require_safe(data), Display(quiet)
     conduct.require_resources(settings, output)
     preparation = prepare(data, output, settings, display)
@@ -81,6 +89,7 @@ def tune(
     space = Space.around(base, settings.tune.space)
     before = plan_runs(preparation, extractors)
     untuned = plan_runs(preparation, [base.model_copy(update={"label": f"{base.label}-untuned"})])
+    check_final(final, [run.entry.label for run in (*before, *untuned)] + [base.label])
     with output.claimed(), ExitStack() as stack:
         searches, workers = _plan_searches(preparation, space), None
         display.data(preparation.design, preparation.notes)
@@ -100,7 +109,7 @@ def tune(
         runs = [*before, *winners, *untuned]
         manifest = plan_manifest(preparation, runs)
         write_definition(preparation.design, settings, manifest, tuned=True)
-        return complete(preparation, runs, manifest, workers=workers)
+        return complete(preparation, runs, manifest, final, workers)
 
 
 def _with_locked_patients(settings: StudySettings) -> StudySettings:
@@ -250,7 +259,11 @@ def _write_outcome(preparation: Preparation, searches: Sequence[_Planned]) -> No
     best = max(searches, key=lambda planned: planned.best.steps[-1].score).winner
     chosen = {"entries": (*settings.entries[:-1], best), "chosen_on": optimism.chosen_on(preparation.design)}
     document = settings.model_copy(update=chosen).document()
-    del document["split"], document["report"]  # they are the search's, not the winner's
+    # These describe the search and its files. Another data set would be misread with them.
+    del document["split"], document["report"], document["data"]
+    for features in (part["features"] for part in (document, *document["methods"]) if "features" in part):
+        for name in MASK_SETTINGS:
+            features.pop(name, None)
     write_settings(folder / "best.yaml", document, preparation.design)
     for planned, winner in zip(searches, winners, strict=True):
         point = ", ".join(f"{key}={winner.values()[key]}" for key in planned.search.space.axes)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hctnet_ray import StudyError, export, load_model
+from hctnet_ray import InputError, StudyError, export, load_model
 from hctnet_ray.inference import export as exporting
 from hctnet_ray.preprocessing import prepare
 from hctnet_ray.preprocessing.decode import decode
@@ -23,6 +23,7 @@ def test_a_folds_onnx_file_gives_its_stored_test_predictions(study, scans, hctne
     pixels = np.stack([prepare(decode(scans / image), 48, 128, "retina")[0] for image in stored["image"]])
     (found,) = onnxruntime.InferenceSession(path).run(None, {"scans": pixels})
     np.testing.assert_allclose(found, stored.filter(regex="^p_"), atol=1e-4)
+    assert exporting.NOTICE.encode() in path.read_bytes()  # by which it may be replaced
     assert b"hctnet_ray" not in path.read_bytes()  # nor any path of this machine
 
 
@@ -49,3 +50,11 @@ def test_a_graph_that_disagrees_with_torch_is_not_written(study, tmp_path, monke
     with pytest.raises(StudyError, match="differ from torch"):
         export(study.folder, tmp_path / "model.onnx", fold=0)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.onnx.md"])
+def test_a_file_that_is_no_export_is_not_replaced(study, tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="would be lost"):
+        export(study.folder, tmp_path / "model.onnx")
+    assert (tmp_path / name).read_text() == "mine"

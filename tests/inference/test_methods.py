@@ -78,6 +78,33 @@ def test_hand_crafted_methods_evaluate_but_have_no_map_and_no_export(glaucoma, t
         export(glaucoma.folder, tmp_path / "m.onnx", method="hybrid")
 
 
+def test_masks_of_another_scanner_are_read_with_their_own_pixel_size_and_values(
+    table, hctnet, tmp_path, trained
+):
+    options = {"methods": METHODS[0], "folds": 3, "settings": {"features.pixel_um": 20}, "quiet": True}
+    study = cross_validate(table, tmp_path / "study", **options).folder
+    assert "descriptors of some training scans" in (study / "models" / METHODS[0] / "README.md").read_text()
+    other = write_circle_phantoms(tmp_path / "other", 3, 1, (96, 160), seed=5)
+
+    def answers(*settings):
+        status, printed = hctnet(
+            "predict", study, other, "--out", tmp_path / "p.csv", *(f"--set=features.{s}" for s in settings)
+        )
+        assert (status, "taken as 20 µm" in printed) == (0, "pixel_um" not in str(settings))
+        return pd.read_csv(tmp_path / "p.csv")["p_glaucoma"]
+
+    usual, thinner = answers(), answers("pixel_um=10")
+    assert thinner.mean() > usual.mean()
+    for name in pd.read_csv(other)["mask"]:
+        mask = np.asarray(Image.open(other.parent / name))
+        Image.fromarray(np.where(mask == 0, np.uint8(7), mask)).save(other.parent / name)
+    assert answers("rnfl_values=7").equals(usual)
+    flags = ["--independent-ids", "--set", "features.rnfl_values=7", "--set", "features.pixel_um=10"]
+    assert hctnet("evaluate", study, other, "--out", tmp_path / "out", *flags)[0] == 0
+    scored = pd.read_parquet(tmp_path / "out" / "predictions" / f"{METHODS[0]}-ensemble.parquet")
+    np.testing.assert_allclose(scored["p_glaucoma"][:6], thinner, atol=1e-6)
+
+
 def test_a_factory_is_imported_only_when_it_is_named(phantom_folder, tiny, tmp_path, monkeypatch, trained):
     layers = "nn.Conv2d(1, 4, 3), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(4, classes)"
     (tmp_path / "own_net.py").write_text(

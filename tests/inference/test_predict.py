@@ -198,8 +198,16 @@ def test_a_folder_chooses_no_code_and_a_changed_one_is_refused(moved, monkeypatc
         load_model(moved, fold=0)
 
 
+def test_earlier_answers_of_each_kind_are_replaced(study, others, hctnet, tmp_path):
+    scan, out = min(others.rglob("*.png")), tmp_path / "answers.csv"
+    for more in [], ["--per", "volume"], ["--explain", tmp_path / "maps"], []:
+        assert hctnet("predict", study.folder, scan, "--out", out, *more)[0] == 0
+    assert list(pd.read_csv(out))[-1] == "note"
+
+
 def test_bad_requests_name_their_cause_and_lose_nothing(study, moved, others, hctnet, tmp_path):
     (mine := tmp_path / "labels.csv").write_text("image,label\na.png,x\n")
+    (graded := tmp_path / "graded.csv").write_text("image,prediction,label,p_a,unfamiliar,problem,note\n")
     (moved / "fold_1" / "model.safetensors").write_bytes(b"torn")
     for arguments, message in (
         ((others, others), "holds no trained model"),
@@ -211,6 +219,9 @@ def test_bad_requests_name_their_cause_and_lose_nothing(study, moved, others, hc
         ((study.folder, others, "--per", "eye"), "patient or volume"),
         ((study.folder, others, "--device", "tpu"), "no device"),
         ((study.folder, others, "--out", mine), "would be lost"),
+        ((study.folder, others, "--out", graded), "would be lost"),
+        ((study.folder, others, "--set", "features.pixel_um=4"), "no effect on a network"),
+        ((study.folder, others, "--set", "features.lbp_points=4"), "is part of the model"),
         ((study.folder, others, "--explain", others / "maps"), "pass for scans"),
         ((study.folder, others, "--explain", mine), "must name a folder"),
         ((study.folder, "caf\udce9.png"), "not UTF-8"),

@@ -167,6 +167,7 @@ def test_a_second_command_on_one_folder_is_refused(copy, phantom_folder, tiny):
 
 def test_an_unsafe_output_folder_is_refused(phantom_folder, tiny, tmp_path):
     (tmp_path / "report.html").write_text("mine")
+    (tmp_path / "runs" / "Jan02_TensorBoard").mkdir(parents=True)
     unsafe = {
         tmp_path: "would be overwritten",
         phantom_folder / "study": "inside the data",

@@ -44,10 +44,11 @@ def test_every_command_takes_a_study_on_s3(s3, trained, hctnet, phantom_folder, 
 
 def test_other_results_in_a_bucket_are_kept(s3, hctnet, phantom_folder):
     (Remote.of(s3) / "report.html").write(b"mine")
+    (Remote.of(s3) / "runs/mine/events").write(b"mine")
     assert "would be overwritten" in hctnet("cv", phantom_folder, "--out", s3)[1]
     assert "holds no study" in hctnet("report", s3)[1]
     assert "holds no trained model" in hctnet("predict", s3, phantom_folder)[1]
-    assert list(Remote.of(s3).files()) == ["report.html"]
+    assert sorted(Remote.of(s3).files()) == ["report.html", "runs/mine/events"]
 
 
 @pytest.mark.parametrize("command", ["features", "inspect", "export"])

@@ -4,9 +4,10 @@ import shutil
 
 import pandas as pd
 import pytest
+import yaml
 from PIL import Image
 
-from hctnet_ray import InputError, cross_validate, tune
+from hctnet_ray import InputError, cross_validate, load_model, tune
 
 
 @pytest.fixture(scope="module")
@@ -89,10 +90,9 @@ def test_the_winner_is_called_optimistic_on_the_patients_that_chose_it_only(
     tuned, phantom_folder, tmp_path, trained
 ):
     options = {"config": tuned.folder / "best.yaml", "folds": 3, "quiet": True}
-    assert (
-        "score is optimistic"
-        in cross_validate(phantom_folder, tmp_path / "all", **options).report.read_text()
-    )
+    cross_validate(phantom_folder, tmp_path / "all", **options)
+    for name in "report.html", "models/hctnet/README.md", "models/hctnet/fold_0/README.md":
+        assert "score is optimistic" in (tmp_path / "all" / name).read_text()
     locked = cross_validate(phantom_folder, tmp_path / "locked", settings={"split.holdout": 0.2}, **options)
     assert "score is optimistic" not in locked.report.read_text()
     assert locked.predictions("hctnet").equals(tuned.predictions("hctnet"))
@@ -107,6 +107,28 @@ def test_a_finished_search_is_not_repeated_and_not_extended(tuned, phantom_folde
 
 
 def test_the_hybrid_is_tuned_on_one_training_of_its_extractor(phantom_folder, tiny, tmp_path, trained):
-    study = tune(phantom_folder, tmp_path, methods="hybrid", trials=2, quiet=True, **tiny)
+    options = tiny | {"settings": tiny["settings"] | {"features.pixel_um": 4, "data.patient": "scan"}}
+    study = tune(phantom_folder, tmp_path, methods="hybrid", trials=2, quiet=True, **options)
+    best = yaml.safe_load((tmp_path / "best.yaml").read_text())
+    assert "data" not in best and "pixel_um" not in str(best)  # another data set would be misread
+    cross_validate(
+        phantom_folder, tmp_path / "other", config=tmp_path / "best.yaml", dry_run=True, quiet=True
+    )
+    assert pd.read_csv(tmp_path / "other" / "splits.csv")["patient"].nunique() == 18
     assert list(study.summary.methods) == ["glaucoma-cnn", "hybrid", "hybrid-untuned"]
     assert [run.entry.method for run in trained].count("glaucoma-cnn") == 3
+
+
+def test_the_final_model_has_the_winners_settings(tuned, phantom_folder, tiny, hctnet, tmp_path, trained):
+    copy = shutil.copytree(tuned.folder, tmp_path / "copy")
+    command = ["tune", phantom_folder, "--out", copy, "--config", copy / "study.yaml"]
+    assert (
+        "no final model"
+        in hctnet("tune", phantom_folder, "--out", tmp_path / "new", "--final", "--nested")[1]
+    )
+    assert hctnet(*command, "--final-method", "hctnet")[0] == 0
+    fold, final = (load_model(copy, method="hctnet", fold=fold).members[0].entry for fold in (0, "final"))
+    assert final == fold
+    options = {"preset": "small", "folds": 3, "settings": {"split.holdout": 0.2}, "quiet": True}
+    with pytest.raises(InputError, match="Another command chose the settings of hctnet-untuned"):
+        cross_validate(phantom_folder, copy, methods="handcrafted-svm", final="hctnet-untuned", **options)
