@@ -21,7 +21,7 @@ from hctnet_ray.preprocessing.decode import Unreadable, open_image
 
 FORMAT = 3  # rises with any change to decoding, digests or signatures
 _LOT = 32
-_FILES_PER_TRACE = 10  # reading this many holds the interpreter as long as finding one retina
+_FILES_PER_TRACE = 40  # only a file's header holds the interpreter, so it takes many to repay a process
 _MODES = {"L": "grey", "P": "palette", "I;16": "16-bit", "I;16B": "16-bit", "F": "float"}
 
 
