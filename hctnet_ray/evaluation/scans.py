@@ -60,6 +60,7 @@ class ScoredScans:
     prediction: np.ndarray
     classes: int
     probabilities: np.ndarray | None = None  # (rows, classes)
+    images: int = 0  # distinct ones
 
     def count(self, classes: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """(cells, classes) counts of a class index given for each row."""
@@ -115,6 +116,7 @@ def encode(table: pd.DataFrame, classes: Sequence[str], patients: pd.Index) -> S
         _indices(table["prediction"], names),
         len(classes),
         _probabilities(table, classes),
+        table["image"].nunique(),
     )
 
 

@@ -116,9 +116,7 @@ def _with_counts(scores: Scores, scans: ScoredScans) -> Scores:
     for (fold, _), rows in zip(cells.runs, scans.rows_by_run(), strict=True):
         counts = metrics.confusion(scans.label[rows], scans.prediction[rows], scans.classes)
         confusions[fold] = confusions.get(fold, 0) + counts
-    sizes = np.zeros(cells.patients, int)
-    np.maximum.at(sizes, cells.patient, np.bincount(scans.cell))
-    patients, by_patient = int(np.count_nonzero(sizes)), None
+    patients, by_patient = int(np.count_nonzero(cells.tests_of_patient)), None
     if voted := scans.by_patient():
         kept = len(np.unique(voted.cells.patient))
         estimates = {name: _estimate(s, cells, scores.folds) for name, s in overall_scores(voted).items()}
@@ -126,7 +124,7 @@ def _with_counts(scores: Scores, scans: ScoredScans) -> Scores:
     return replace(
         scores,
         patients=patients,
-        scans=int(sizes.sum()),
+        scans=scans.images,
         metrics=overall,
         per_class=per_class,
         by_patient=by_patient,

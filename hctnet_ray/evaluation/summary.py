@@ -3,7 +3,8 @@
 Scores are fractions between 0 and 1. An undefined value is None.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, combinations
 from typing import Any, Literal
@@ -14,7 +15,7 @@ import pandas as pd
 from hctnet_ray.config.report import ReportSettings
 from hctnet_ray.errors import InputError
 from hctnet_ray.evaluation.metrics import OVERALL
-from hctnet_ray.evaluation.scans import Cells, Run, encode, patient_index
+from hctnet_ray.evaluation.scans import Run, encode, patient_index
 from hctnet_ray.evaluation.scores import Scores, defined, describe, overall_scores
 from hctnet_ray.evaluation.significance import holm, paired_t
 from hctnet_ray.evaluation.uncertainty import ALPHA, Interval, Score, difference
@@ -24,7 +25,7 @@ METHOD = (
     "Intervals and p-values come from a t statistic whose variance joins a jackknife over patients and the "
     "spread between trainings, with Satterthwaite's degrees of freedom. The verdict uses Holm's correction."
 )
-NEGATIVE_NAMES = {"normal", "healthy", "control", "negative", "no", "false", "0"}
+_NEGATIVE = re.compile(r"(?i)non|(normal|healthy|control|neg|negative|no|not|false|0)s?(\b|_)")
 
 # What the p-values and intervals are about. "methods": the test patients rotate. "training_set": one
 # hold-out scored by several trainings on the same pool of patients. "fitted_models": one training.
@@ -156,7 +157,7 @@ def summarise(
             ]
     family = [(a, b, overall[a], overall[b]) for a, b in pairs]
     comparisons = [comparison for metric in OVERALL for comparison in _compare(family, metric)]
-    scope = _scope([scores["oa"].cells for scores in overall.values() if scores])
+    scope = _scope([scores for label, scores in methods.items() if overall[label]])
     verdict = _verdict(methods, comparisons, settings.metric, scope)
     return Summary(
         tuple(classes),
@@ -177,7 +178,8 @@ def positive_class(classes: Sequence[str], chosen: str | None) -> str | None:
     if chosen is None:
         if len(classes) != 2:
             return None
-        return classes[0] if classes[1].lower() in NEGATIVE_NAMES else classes[1]
+        first, second = classes
+        return first if _NEGATIVE.match(second) and not _NEGATIVE.match(first) else second
     if len(classes) != 2:
         raise InputError(f"report.positive needs two classes, and there are {len(classes)}. Leave it out.")
     if chosen not in classes:
@@ -237,10 +239,10 @@ def _find(comparisons: Sequence[Comparison], a: str, b: str, metric: str) -> Com
     return None
 
 
-def _scope(designs: Sequence[Cells]) -> Scope:
-    if any(len(cells.runs) == 1 for cells in designs):
+def _scope(complete: Sequence[Scores]) -> Scope:
+    if any(len(scores.runs) == 1 for scores in complete):
         return "fitted_models"
-    if any(len(cells.patient) == len(cells.runs) * len(np.unique(cells.patient)) for cells in designs):
+    if any(np.sum(list(s.confusions.values())) == len(s.runs) * s.scans for s in complete):
         return "training_set"
     return "methods"
 
@@ -264,24 +266,34 @@ def _notes(methods: Mapping[str, Scores], verdict: Verdict) -> list[str]:
         )
     elif verdict.scope == "training_set":
         notes.append(
-            "Every training drew on the same patients and was tested on the same hold-out, so the verdict "
-            "and the intervals are about the methods as trained on these patients."
+            "Every training drew on one pool of patients and was tested on the same hold-out, so the "
+            "verdict and the intervals are about the methods as trained on these patients."
         )
     for label, scores in methods.items():
-        if absent := [str(fold) for fold in scores.folds if fold not in scores.confusions]:
+        if absent := [fold for fold in scores.folds if fold not in scores.confusions]:
             notes.append(f"{label} has no result in {_folds_text(absent)}, so it has no mean and no rank.")
             continue
         if scores.missing:
             runs = len(scores.missing) + len(scores.runs)
             notes.append(f"{label} lacks {len(scores.missing)} of {runs} runs; its other repeats stand in.")
-        for metric, term, cause in (("os", "sensitivity", "had no"), ("op", "precision", "predicted no")):
-            for name, estimates in scores.per_class.items():
-                values = zip(scores.folds, estimates[term].folds, strict=True)
-                if empty := [str(fold) for fold, value in values if value is None]:
-                    reason = f"it {cause} {name} scan in {_folds_text(empty)}"
-                    notes.append(f"{metric.upper()} of {label} is undefined: {reason}.")
-    return notes
+        if lacking := list(_lacking(scores, "sensitivity")):  # the same for every entry
+            notes.append(f"OS is undefined: there was {_few(lacking, '; ', 3)}.")
+        if lacking := list(_lacking(scores, "precision")):
+            notes.append(f"OP of {label} is undefined: it predicted {_few(lacking, '; ', 3)}.")
+    return list(dict.fromkeys(notes))
 
 
-def _folds_text(folds: Sequence[str]) -> str:
-    return f"fold {folds[0]}" if len(folds) == 1 else f"folds {', '.join(folds)}"
+def _lacking(scores: Scores, metric: str) -> Iterator[str]:
+    for name, estimates in scores.per_class.items():
+        values = zip(scores.folds, estimates[metric].folds, strict=True)
+        if empty := [fold for fold, value in values if value is None]:
+            yield f"no {name} scan in {_folds_text(empty)}"
+
+
+def _folds_text(folds: Sequence[int]) -> str:
+    return f"fold {folds[0]}" if len(folds) == 1 else f"folds {_few(list(map(str, folds)), ', ', 5)}"
+
+
+def _few(texts: Sequence[str], separator: str, most: int) -> str:
+    rest = [f"and {len(texts) - most:,} more"] if len(texts) > most else []
+    return separator.join([*texts[:most], *rest])

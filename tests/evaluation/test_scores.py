@@ -87,7 +87,9 @@ def test_a_patient_is_judged_by_mean_probability_or_else_by_vote():
         ("3", "B", 0.9),
     ]
     table = pd.DataFrame(rows, columns=["patient", "label", "p_A"])
-    table = table.assign(fold=0, p_B=1 - table.p_A, prediction=np.where(table.p_A > 0.5, "A", "B"))
+    table = table.assign(
+        image=table.index, fold=0, p_B=1 - table.p_A, prediction=np.where(table.p_A > 0.5, "A", "B")
+    )
     by_patient = scores_of(table, "AB").by_patient
     assert (by_patient.metrics["oa"].mean, by_patient.patients, by_patient.left_out) == (1, 2, 1)
     assert scores_of(table.drop(columns=["p_A", "p_B"]), "AB").by_patient.metrics["oa"].mean == 0.5

@@ -133,7 +133,16 @@ def test_noisy_scores_are_tested_against_clean_ones(tables):
 
 @pytest.mark.parametrize(
     ("classes", "positive"),
-    [(["glaucoma", "Normal"], "glaucoma"), (["healthy", "sick"], "sick"), (["0", "1"], "1"), (CLASSES, None)],
+    [
+        (["glaucoma", "Normal"], "glaucoma"),
+        (["healthy", "sick"], "sick"),
+        (["Glaucoma", "Non-Glaucoma"], "Glaucoma"),
+        (["DR", "no_DR"], "DR"),
+        (["cases", "controls"], "cases"),
+        (["healthy", "normal-tension glaucoma"], "normal-tension glaucoma"),
+        (["0", "1"], "1"),
+        (CLASSES, None),
+    ],
 )
 def test_the_default_positive_class_is_not_the_healthy_one(classes, positive):
     assert positive_class(classes, None) == positive
@@ -158,3 +167,18 @@ def test_a_row_without_a_patient_is_refused(make_table):
     table.loc[3, "patient"] = None
     with pytest.raises(InputError, match="'patient' is empty"):
         summarise({"m": table}, CLASSES)
+
+
+def test_folds_that_divide_patients_count_every_scan_and_are_no_hold_out(make_table):
+    table = make_table().groupby("patient").filter(lambda rows: len(rows) > 1).reset_index(drop=True)
+    summary = summarise({"m": table.assign(fold=table.groupby("patient").cumcount() % 2)}, CLASSES)
+    assert (summary.methods["m"].scans, summary.verdict.scope) == (len(table), "methods")
+
+
+def test_a_fold_for_each_patient_gives_a_few_short_notes(tables):
+    alone = {label: table.assign(fold=table.patient.str[7:].astype(int)) for label, table in tables.items()}
+    notes = summarise(alone, CLASSES).notes
+    assert len(notes) == 4 and max(map(len, notes)) < 250
+    assert notes[0].startswith(
+        "OS is undefined: there was no A scan in folds 1, 2, 4, 5, 7, and 35 more; no B"
+    )

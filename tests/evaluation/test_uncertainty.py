@@ -110,3 +110,13 @@ def test_simulated_error_rates_stay_near_their_levels(design, cohort, noisy):
     assert min(ours.coverage, ours.difference_coverage) >= 93 - slack
     assert ours.power > 15
     assert rates.loc["patient bootstrap"].false_positives > 7 + slack  # so a poor test would be caught
+
+
+@pytest.mark.parametrize(("metric", "patients"), [("os", 2), ("oa", 4), ("oa", 5)])
+def test_a_gap_in_a_handful_of_patients_gets_the_exact_tests_p(make_table, metric, patients):
+    table = make_table(folds=1, patients=300).drop_duplicates("patient")
+    table = pd.concat([table[table.label != "C"], table[table.label == "C"][:patients]])
+    summary = compare(with_errors(table, table.index < 0), with_errors(table, table.label == "C"))
+    found = summary.comparison("a", "b", metric)
+    assert found.p == pytest.approx(stats.binomtest(patients, patients).pvalue)
+    assert found.ci[0] <= 0
