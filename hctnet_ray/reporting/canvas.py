@@ -11,10 +11,11 @@ import matplotlib as mpl
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import AutoLocator
 
-from hctnet_ray.reporting.picture import short
+from hctnet_ray.reporting.picture import short, short_names
 
 WIDTH = 9.6  # inches
 LETTER = 0.075  # a generous width for one letter, in inches
@@ -32,6 +33,7 @@ COLOURS = (
     "#ee99aa",
     "#777777",
 )
+_DASHES = ("-", (0, (3, 1)), (0, (1, 1)), (0, (3, 1, 1, 1)), (0, (1, 2.5)))
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, drawn by the viewer in any script
     "svg.hashsalt": "hctnet",
@@ -74,6 +76,11 @@ def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
 
 
+def pen(index: int) -> dict[str, Any]:
+    """A line that differs from those of other indices, by its dashes once the colours have run out."""
+    return {"color": colour(index), "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)]}
+
+
 def room(names: Sequence[str]) -> float:
     """Inches that the longest of these labels needs."""
     return LETTER * max(map(len, names)) + 0.25
@@ -89,24 +96,29 @@ def panels(
     below: float = 0.5,
     above: float = 0.3,
     widest: float = WIDTH,
-    legend: Sequence[tuple[str, str]] = (),
+    legend: Sequence[tuple[str, str | dict[str, Any]]] = (),
 ) -> tuple[Figure, list[Axes]]:
-    """A grid of panels under a legend of (name, colour). Lengths are in inches."""
+    """A grid of panels under a legend of (name, colour or pen). Lengths are in inches."""
     rows = math.ceil(count / columns)
     width = min(widest, (WIDTH - left - 0.2 - gap * (columns - 1)) / columns)
     keys, x, y = [], 0.1, 0.3
-    for name, shade in legend:
-        if x + room([short(name)]) + 0.1 > WIDTH:
+    for name, (_, shade) in zip(short_names([name for name, _ in legend]), legend, strict=True):
+        if x + room([name]) + 0.25 > WIDTH:
             x, y = 0.1, y + 0.22
-        keys.append((x, y, short(name), shade))
-        x += room([short(name)]) + 0.1
+        keys.append((x, y, name, shade))
+        x += room([name]) + 0.25
     top = y + 0.15 if legend else 0.2
     total = top + rows * (above + height + below)
     figure = Figure((WIDTH, total))
     for x, y, name, shade in keys:
         corner = (x / WIDTH, 1 - (y + 0.04) / total)
-        figure.add_artist(Rectangle(corner, 0.11 / WIDTH, 0.11 / total, color=shade, linewidth=0))
-        figure.text((x + 0.17) / WIDTH, corner[1], name)
+        if isinstance(shade, str):
+            key = 0.11
+            figure.add_artist(Rectangle(corner, key / WIDTH, key / total, color=shade, linewidth=0))
+        else:
+            key = 0.26
+            figure.add_artist(Line2D([corner[0], (x + key) / WIDTH], [1 - y / total] * 2, lw=2, **shade))
+        figure.text((x + key + 0.06) / WIDTH, corner[1], name)
     axes = []
     for index in range(count):
         row, column = divmod(index, columns)

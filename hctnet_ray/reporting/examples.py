@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from hctnet_ray.reporting.picture import Picture, data_uri, render
+from hctnet_ray.reporting.picture import Picture, data_uri, render, short_names
 from hctnet_ray.reporting.results import Example
 
 _CLASSES = 8
@@ -55,7 +55,9 @@ def examples_picture(label: str, examples: Sequence[Example], calibrated: bool =
     )
     if any(example.evidence is not None for example in examples):
         note += " Below each scan, colour shows where the evidence for the answer lies: yellow is strongest."
-    svg = render("examples.svg.j2", cards=cards, rows=rows)
+    classes = list(examples[0].probabilities)
+    names = dict(zip(classes, short_names(classes, 20), strict=True))
+    svg = render("examples.svg.j2", cards=cards, rows=rows, names=names)
     return Picture("examples", "Right and wrong answers", note, svg, label)
 
 

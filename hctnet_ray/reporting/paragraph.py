@@ -1,5 +1,7 @@
-"""The methods paragraph. It states only what the splits and the entries' settings say."""
+"""The methods, in prose. It states only what the splits and the entries' settings say."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +19,7 @@ _SIZES = {
     "stem_stride": "a stem of stride {}",
     "channels": "{} channels in the first convolution",
     "growth": "a growth of {}",
+    "widen": "dense blocks that widen by a factor of {:g}",
     "patch_size": "patches of side {}",
     "embedding": "an embedding of width {}",
     "depth": "a depth of {}",
@@ -24,32 +27,43 @@ _SIZES = {
     "drop_path": "stochastic depth of {:g}",
     "pretrained": "pretrained weights",
 }
+_CHOICES = {
+    ("attention_scale", "head"): "attention scaled by one head's width",
+    ("conv_pool", "max"): "global max pooling in the convolutional branch",
+    ("norm", "batch"): "batch normalisation",
+}
 _RECIPE = {
     "lr": "a learning rate of {:g}",
     "weight_decay": "weight decay of {:g}",
     "batch_size": "batches of {}",
     "label_smoothing": "label smoothing of {:g}",
     "class_balance": "classes weighted by their frequency to the power of −{:g}",
-    "averaging": "a moving average of the weights over {:.0%} of the steps",
+    "averaging": "a moving average of the weights over {:.2%} of the steps",
 }
 _AUGMENTATION = {
     "flip": "horizontal flips",
     "rotate": "rotation of up to {:g}°",
-    "zoom": "stretching of up to {:.0%}",
-    "shift": "shifts of up to {:.0%}",
-    "intensity": "intensity changes of up to {:.0%}",
-    "noise": "Gaussian noise with a deviation of up to {:.0%}",
+    "zoom": "stretching of up to {:.2%}",
+    "shift": "shifts of up to {:.2%}",
+    "intensity": "intensity changes of up to {:.2%}",
+    "noise": "Gaussian noise with a deviation of up to {:.2%}",
 }
 
 
-def methods_paragraph(results: Results, summary: Summary) -> str:
+def methods_paragraphs(results: Results, summary: Summary) -> list[str]:
+    """The protocol, the models, their training, the hand-crafted methods, and the analysis."""
     entries = results.entries
-    sentences = list(_protocol(results, summary))
-    sentences += [f"{e.label} is {e.description.rstrip('.')}." for e in entries if e.description]
-    for section, describe in _ASPECTS:
-        sentences += _shared(entries, section, describe)
-    sentences += _analysis(summary)
-    return " ".join(sentences)
+    models, *fitting = (
+        [sentence for section, describe in aspects for sentence in _shared(entries, section, describe)]
+        for aspects in _ASPECTS
+    )
+    named = [
+        f"{f'{entry.label} is' if len(entries) > 1 else 'The method was'} {entry.description.rstrip('.')}."
+        for entry in entries
+        if entry.description
+    ]
+    parts = [_protocol(results, summary), named + models, *fitting, _analysis(summary)]
+    return [text for sentences in parts if (text := " ".join(sentences))]
 
 
 def _protocol(results: Results, summary: Summary) -> Iterator[str]:
@@ -63,9 +77,18 @@ def _protocol(results: Results, summary: Summary) -> Iterator[str]:
         patients = plural(results.splits["patient"].nunique(), "patient")
         yield f"The data were {plural(len(results.splits), kind)} of {patients} in {classes}."
         yield from _splitting(results.splits)
-    repeats = {repeat for s in summary.methods.values() for _, repeat in (*s.runs, *s.missing)}
-    if len(repeats) > 1:
-        yield f"Training was repeated with {len(repeats)} seeds."
+    seeds: dict[int, list[str]] = {}
+    for label, scores in summary.methods.items():
+        in_folds = Counter(fold for fold, _ in (*scores.runs, *scores.missing))
+        seeds.setdefault(max(in_folds.values(), default=1), []).append(label)
+    for count, labels in seeds.items():
+        if count > 1:
+            whose = f" of {listing(labels)}" if len(seeds) > 1 else ""
+            yield f"Training{whose} was repeated with {count} seeds."
+    if trials := [len(table) for table in results.searches.values()]:
+        each = " inside each fold" * (len(trials) > 1)
+        size = f"{'up to ' * (min(trials) < max(trials))}{plural(max(trials), 'trial')}"
+        yield f"Settings were tuned by a search of {size}{each}, which saw none of its test patients."
 
 
 def _splitting(splits: pd.DataFrame) -> Iterator[str]:
@@ -105,7 +128,8 @@ def _shared(entries: Sequence[EntryResults], section: str, describe: Callable[[S
 
 
 def _phrases(settings: Settings, phrases: Mapping[str, str]) -> list[str]:
-    return [phrase.format(settings[key]) for key, phrase in phrases.items() if settings.get(key)]
+    filled = [phrase.format(settings[key]) for key, phrase in phrases.items() if settings.get(key)]
+    return [re.sub(r"\.?0+%", "%", phrase) for phrase in filled]  # 2.50% is 2.5%
 
 
 def _input(s: Settings) -> str:
@@ -118,7 +142,8 @@ def _input(s: Settings) -> str:
 
 
 def _model(s: Settings) -> str:
-    sizes = _phrases(s, _SIZES) + ["batch normalisation"] * (s.get("norm") == "batch")
+    sizes = _phrases({**s, "widen": None} if s.get("widen") == 1 else s, _SIZES)
+    sizes += [phrase for (key, value), phrase in _CHOICES.items() if s.get(key) == value]
     return f"the network had {listing(sizes)}" if sizes else ""
 
 
@@ -186,15 +211,9 @@ def _svm(s: Settings) -> str:
 
 
 _ASPECTS = (
-    ("input", _input),
-    ("model", _model),
-    ("train", _train),
-    ("train", _stopping),
-    ("train", _augmentation),
-    ("features", _features),
-    ("selection", _selection),
-    ("mlp", _mlp),
-    ("svm", _svm),
+    [("input", _input), ("model", _model)],
+    [("train", _train), ("train", _stopping), ("train", _augmentation)],
+    [("features", _features), ("selection", _selection), ("mlp", _mlp), ("svm", _svm)],
 )
 
 

@@ -1,8 +1,11 @@
 """A figure as SVG, and the templates that the report and its grids of cells are written with."""
 
 import base64
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import zip_longest
 from typing import Any, Self
 
 import jinja2
@@ -40,17 +43,31 @@ def short(name: str, letters: int = 28) -> str:
     return name if len(name) <= letters else f"{name[: letters - 1 - tail]}…{name[-tail:]}"
 
 
+def short_names(names: Sequence[str], letters: int = 28) -> list[str]:
+    """Labels for names that stand together. Those that `short` would make alike show where they differ."""
+    labels = [short(name, letters) for name in names]
+    for label in [label for label, count in Counter(labels).items() if count > 1 and "…" in label]:
+        alike = {index: names[index] for index, own in enumerate(labels) if own == label}
+        differing = (place for place, own in enumerate(zip_longest(*alike.values())) if len(set(own)) > 1)
+        head = letters // 3
+        start = max(head, next(differing, 0) - head)
+        for index, name in alike.items():
+            rest, room = name[start:], letters - head - 1
+            labels[index] = printable(
+                f"{name[:head]}…{rest if len(rest) <= room else rest[: room - 1] + '…'}"
+            )
+    return labels
+
+
 @cache
 def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+    return jinja2.Environment(
         loader=jinja2.PackageLoader("hctnet_ray.reporting"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["short"] = short
-    return environment
 
 
 def render(template: str, **values: Any) -> str:

@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hctnet_ray.data.columns import match_columns, one_spelling, some, to_numbers, value_key
+from hctnet_ray.data.columns import column_key, match_columns, one_spelling, some, to_numbers, value_key
 from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 from hctnet_ray.reporting.wording import plural
 
 REQUIRED = ("fold", "image", "patient", "label", "prediction")
 MAX_CLASSES = 50
+MAX_RUNS = 2_000
+_ROLE = ("subset", "split", "set", "role", "phase")  # names of a column that may mark training rows
 _PROBABILITY = re.compile(r"(?i)^p(?:rob|roba|robability)?[ _.-]")
 _SAME_TEST = "Methods can be compared only on the same folds of the same scans."
 
@@ -24,7 +26,7 @@ def read_predictions(paths: Sequence[Path]) -> tuple[list[str], dict[Path, pd.Da
     tables = {path: _read(path) for path in paths}
     _unify(tables, ["image"], lambda names: names)
     _unify(tables, ["patient"], _spelled)
-    classes = _unify(tables, ["label", "prediction"], _spelled)
+    classes = _unify(tables, ["label", "prediction"], _spelled, in_order=True)
     for path, table in tables.items():
         _check_rows(path, table)
     first, *others = tables
@@ -43,11 +45,15 @@ def _read(path: Path) -> pd.DataFrame:
     table = _read_parquet(path) if is_parquet else read_table(path, REQUIRED, ["repeat"])
     if table.empty:
         raise InputError(f"{path} has no rows. It needs one for each test scan of each fold.")
+    _check_tested(path, table)
     table = table[[name for name in table if name in (*REQUIRED, "repeat") or _PROBABILITY.match(name)]]
     if "repeat" not in table:
         table = table.assign(repeat=0)
     for name in (*REQUIRED, "repeat"):
-        codes, values = pd.factorize(table[name])
+        try:
+            codes, values = pd.factorize(table[name])
+        except TypeError:
+            raise InputError(f"{path}: '{name}' holds lists. Give one value in each row.") from None
         texts = pd.Series(np.asarray(values)).astype(str).str.strip()
         if (empty := np.append(texts == "", True)[codes]).any():
             raise InputError(
@@ -59,6 +65,19 @@ def _read(path: Path) -> pd.DataFrame:
     return table
 
 
+def _check_tested(path: Path, table: pd.DataFrame) -> None:
+    for name in table:
+        if column_key(name) in _ROLE:
+            roles = table[name].astype(str).dropna().drop_duplicates()
+            if len(roles) > 1 and len(
+                fitted := roles[roles.str.fullmatch(r"(?i)train(ing)?|val(id|idation)?")]
+            ):
+                raise InputError(
+                    f"{path}: '{name}' marks some rows as {some(fitted)}, and every row is scored as a test. "
+                    "Keep only the test rows."
+                )
+
+
 def _read_parquet(path: Path) -> pd.DataFrame:
     try:
         table = pd.read_parquet(path)
@@ -66,7 +85,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         raise InputError(
             f"{path} cannot be read as Parquet ({error}). Check the path and the file."
         ) from None
-    table = table.reset_index(drop=not any(table.index.names))
+    table = table.reset_index(drop=all(name is None or name in table for name in table.index.names))
     header = list(map(str, table.columns))
     places = match_columns(header, [*REQUIRED, "repeat"], {})
     if unclear := [name for name in (*REQUIRED, *places) if len(places.get(name, ())) != 1]:
@@ -78,10 +97,15 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _numbered(path: Path, name: str, texts: pd.Series) -> np.ndarray:
-    numbers = texts.str.extract(rf"(?i)^(?:{name}[ _-]?)?([0-9]{{1,10}})(?:[.,]00?)?$")[0]
-    if numbers.isna().any():
-        raise InputError(f"{path}: '{name}' holds {some(texts[numbers.isna()])}. Number them 0, 1, 2, …")
-    return numbers.to_numpy().astype(np.int64)
+    """Folds or repeats keep a number that they have, as in `Fold 3`. Other names count from 0, in order."""
+    parts = texts.str.extract(r"^([^\W\d]*)[ _-]?([0-9]{1,10})(?:[.,]00?)?$")
+    numbered = parts[1].notna() & ~texts.str.startswith("-")
+    if numbered.all() and parts[0].str.casefold().str.strip("_").nunique() == 1:
+        return parts[1].to_numpy().astype(np.int64)
+    if (numbered & (parts[0] == "")).any() and not numbered.all():
+        raise InputError(f"{path}: '{name}' holds {some(texts[~numbered])}. Number them 0, 1, 2, …")
+    keys = texts.map(value_key)
+    return pd.Index(sorted(set(keys), key=_natural)).get_indexer(keys)
 
 
 def _whole(text: str) -> str:
@@ -94,16 +118,27 @@ def _spelled(names: pd.Series) -> pd.Series:
 
 
 def _unify(
-    tables: Mapping[Path, pd.DataFrame], columns: Sequence[str], spell: Callable[[pd.Series], pd.Series]
+    tables: Mapping[Path, pd.DataFrame],
+    columns: Sequence[str],
+    spell: Callable[[pd.Series], pd.Series],
+    in_order: bool = False,
 ) -> list[str]:
     """Give these columns of all tables the same categories, so that their codes can be compared."""
     parts = [(table, name, table[name].cat) for table in tables.values() for name in columns]
     names = pd.concat([pd.Series(column.categories) for *_, column in parts], ignore_index=True)
     codes, categories = pd.factorize(spell(names), sort=True)
+    if in_order:
+        ordered = pd.Index(sorted(categories, key=_natural))
+        codes, categories = ordered.get_indexer(categories)[codes], ordered
     ends = np.cumsum([len(column.categories) for *_, column in parts])
     for (table, name, column), own in zip(parts, np.split(codes, ends[:-1]), strict=True):
         table[name] = pd.Categorical.from_codes(own[column.codes], categories)
     return categories.tolist()
+
+
+def _natural(text: str) -> list[str]:
+    """Sorts 2 before 10."""
+    return [part.zfill(20) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", text))]
 
 
 def _scans(table: pd.DataFrame) -> pd.DataFrame:
@@ -122,8 +157,13 @@ def _check_rows(path: Path, table: pd.DataFrame) -> None:
             f"{path} gives {some(torn)} more than one patient or label. Correct that or, if these are "
             "different scans, give each a name of its own."
         )
-    sizes = table.groupby("fold")["image"].nunique()
-    for (fold, repeat), size in table.groupby(["fold", "repeat"]).size().items():
+    sizes, runs = table.groupby("fold")["image"].nunique(), table.groupby(["fold", "repeat"]).size()
+    if len(runs) > MAX_RUNS:
+        raise InputError(
+            f"{path}: 'fold' and 'repeat' name {len(runs):,} runs, and the limit is {MAX_RUNS:,}. "
+            "Check those columns, or join small folds into larger ones."
+        )
+    for (fold, repeat), size in runs.items():
         if size != sizes[fold]:
             raise InputError(
                 f"{path}: repeat {repeat} of fold {fold} has {size:,} of that fold's {sizes[fold]:,} scans. "

@@ -14,7 +14,7 @@ from hctnet_ray.reporting.answer import answer, ranked
 from hctnet_ray.reporting.canvas import styled
 from hctnet_ray.reporting.examples import examples_picture
 from hctnet_ray.reporting.feature_figures import thickness_pictures
-from hctnet_ray.reporting.paragraph import methods_paragraph
+from hctnet_ray.reporting.paragraph import methods_paragraphs
 from hctnet_ray.reporting.picture import Picture, render
 from hctnet_ray.reporting.results import Results
 from hctnet_ray.reporting.search_figures import search_pictures
@@ -63,7 +63,7 @@ def write_report(results: Results, folder: Path) -> Summary:
         summary=summary,
         answer=answer(summary),
         sections=sections,
-        paragraph=methods_paragraph(results, summary),
+        paragraphs=methods_paragraphs(results, summary),
         notes=[
             *results.notes,
             *(f"{entry.label}: {note}" for entry in entries for note in dict.fromkeys(entry.notes)),
@@ -95,12 +95,15 @@ def _sections(results: Results, summary: Summary) -> dict[str, Sequence[Table | 
         "Errors": [
             *sorted(score_figures.confusion_pictures(summary), key=lambda p: order.index(p.subject)),
             *(
-                examples_picture(e.label, e.examples, results.calibrated)
+                examples_picture(e.label, e.examples, bool(results.calibrated))
                 for e in best_first
                 if e.examples and results.settings.examples
             ),
         ],
-        "Probabilities": [score_figures.roc_picture(summary), score_figures.reliability_picture(summary)],
+        "Probabilities": [
+            score_figures.roc_picture(summary),
+            score_figures.reliability_picture(summary, results.calibrated),
+        ],
         "Training": [score_figures.learning_picture(entry, summary.verdict.metric) for entry in best_first],
         "Search": [picture for kind in zip(*searches, strict=True) for picture in kind],
         "Features": [

@@ -57,7 +57,7 @@ class Results:
     settings: ReportSettings = field(default_factory=ReportSettings)
     splits: pd.DataFrame | None = None  # as `splits.csv`; a refit is a last fold without validation rows
     synthetic: bool = False
-    calibrated: bool = False  # the probabilities
+    calibrated: bool | None = False  # the probabilities; unknown for another tool's
     warnings: Sequence[str] = ()  # shown beside the answer
     notes: Sequence[str] = ()  # about the data
     thickness: pd.DataFrame | None = None  # `label` and the thickness descriptors, one row per scan

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from hctnet_ray.evaluation.scores import BINARY, Estimate, Scores
 from hctnet_ray.evaluation.summary import METHOD, Comparison, Summary
+from hctnet_ray.evaluation.uncertainty import ROUNDING
 from hctnet_ray.reporting.answer import ranked, shortfall
 from hctnet_ray.reporting.results import EntryResults
 from hctnet_ray.reporting.table import MISSING, Cell, Table, count, number
@@ -134,27 +135,22 @@ def comparison_tables(summary: Summary) -> list[Table]:
     verdicts = [[*map(Cell, pair), *_tested(tests)] for pair, tests in pairs.items()]
     papers = [[*map(Cell, pair), *_paired(tests)] for pair, tests in pairs.items()]
     verdict_note = (
-        f"Differences are in points, with 95% intervals for each pair alone. {METHOD} It rests on "
-        f"{summary.verdict.metric.upper()}; bold marks p below 0.05."
+        f"Differences are in points, with 95% intervals for each pair alone. {METHOD} Its metric is "
+        f"{summary.verdict.metric.upper()}. Bold marks p below 0.05."
     )
     paper_note = (
         "As the HCTNet paper's Table 2. It is not the verdict: it is uncorrected and treats folds as "
         "independent, so where they share test patients it often calls equal methods different."
     )
     header = ["Method", "Against"]
-    return [
+    title = f"The paper's paired t-test over {'folds' if len(summary.folds) > 1 else 'repeats'}"
+    tables = [
         Table(
             "comparisons", "Differences between methods", header + _TESTED, [verdicts], verdict_note, words=2
         ),
-        Table(
-            "paired-t-test",
-            "The paper's paired t-test over folds",
-            header + _PAIRED,
-            [papers],
-            paper_note,
-            words=2,
-        ),
+        Table("paired-t-test", title, header + _PAIRED, [papers], paper_note, words=2),
     ]
+    return tables if _several_trainings(summary) else tables[:1]
 
 
 def noise_tables(summary: Summary) -> list[Table]:
@@ -174,7 +170,7 @@ def noise_tables(summary: Summary) -> list[Table]:
         "Noisy minus original, in points, with 95% intervals. Holm's correction is over the noise levels.",
         "The paper's test of noisy against original scans, given for comparison. It is not the verdict.",
     )
-    return [
+    tables = [
         Table("noise", "Scores on noisy and original scans", header + _OVERALL, scored, notes[0], words=2),
         Table("noise-tests", "What the noise changed", header + _TESTED, tested, notes[1], words=2),
         Table(
@@ -187,6 +183,12 @@ def noise_tables(summary: Summary) -> list[Table]:
             folded=True,
         ),
     ]
+    return tables if _several_trainings(summary) else tables[:2]
+
+
+def _several_trainings(summary: Summary) -> bool:
+    """Without them the paper's test has nothing to pair."""
+    return any(len(scores.runs) > 1 for scores in summary.methods.values())
 
 
 def _block(name: str, rows: Mapping[str, Sequence[Cell]]) -> list[list[Cell | None]]:
@@ -211,7 +213,8 @@ def _estimate(
     interval: bool = True,
 ) -> Cell:
     digits, scale = (3, 1) if fraction else (2, 100)
-    cell = number(estimate.mean, digits, scale, strong=best is not None and estimate.mean == best)
+    highest = best is not None and estimate.mean is not None and best - estimate.mean <= ROUNDING
+    cell = number(estimate.mean, digits, scale, strong=highest)
     if reason := shortfall(scores):
         cell = Cell(reason, math.nan)
     if not interval:

@@ -93,6 +93,7 @@ class Table:
         if self.long:
             start = [
                 r"{\scriptsize\setlength{\tabcolsep}{3pt}",
+                r"\setlength{\LTleft}{-20cm plus 1fill}\setlength{\LTright}{\LTleft}",  # centred, if wide
                 r"\begin{longtable}" + columns,
                 caption + r"\\",
             ]

@@ -57,6 +57,7 @@ def compare(
         entries,
         settings,
         synthetic=any(table.attrs.get("synthetic") for table in tables.values()),
+        calibrated=None,
         warnings=list(_warnings(entries, classes)),
         notes=["The tables do not show how the methods were trained, nor on which patients."],
         provenance={"hctnet-ray": version("hctnet-ray"), "Source": plural(len(paths), "prediction table")},
@@ -92,7 +93,10 @@ def _check_folder(output: Output) -> None:
 
 def _check_kept(folder: Path, methods: Sequence[str]) -> None:
     """An earlier comparison may be rebuilt or extended."""
-    earlier = read_json(folder / MARK)["methods"] if (folder / MARK).is_file() else []
+    try:
+        earlier = read_json(folder / MARK)["methods"] if (folder / MARK).exists() else []
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{folder} has a {MARK} that is not this command's. Choose another --out.") from None
     if lost := [name for name in earlier if name not in methods]:
         raise InputError(
             f"{folder} holds a comparison with {some(lost)}, which would be lost. Choose another --out."
@@ -112,8 +116,13 @@ def _warnings(entries: Sequence[EntryResults], classes: Sequence[str]) -> Iterat
     columns = [f"p_{name}" for name in classes]
     for entry in entries:
         if columns[0] in entry.test:
-            likeliest = entry.test[columns].to_numpy().argmax(axis=1)
-            if (likeliest != entry.test["prediction"].cat.codes).mean() > 0.5:
+            probabilities = entry.test[columns].to_numpy()
+            if (abs(probabilities.sum(axis=1) - 1) > 0.05).mean() > 0.5:
+                yield (
+                    f"Most probabilities of {entry.label} do not add up to 1 over the classes, so its "
+                    "calibration error means little."
+                )
+            if (probabilities.argmax(axis=1) != entry.test["prediction"].cat.codes).mean() > 0.5:
                 yield (
                     f"Most predictions of {entry.label} are not its likeliest class. If its p_ columns are "
                     "mixed up, so are its AUC, calibration and scores by patient."

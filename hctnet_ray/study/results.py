@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from hctnet_ray.config.keys import build
 from hctnet_ray.config.report import ReportSettings
@@ -21,6 +22,8 @@ from hctnet_ray.study.folder import stored_settings
 from hctnet_ray.study.manifest import NAME, EntryRecord, Manifest, RunRecord, no_study
 from hctnet_ray.study.output import Output
 from hctnet_ray.study.trial_table import stored_searches
+
+_PRUNED = "some runs are gone from runs/. Their test scores remain, but not their other results."
 
 Finished = Sequence[tuple[RunRecord, RunFolder]]
 
@@ -54,6 +57,7 @@ def report(
     The arguments replace the study's `report` settings, for this report only.
     """
     output, marks = Output.at(study), (NAME, EVALUATION)
+    metric = metric and metric.lower()
     given = {"metric": metric, "reference": reference, "positive": positive, "examples": examples}
     changes = {name: value for name, value in given.items() if value is not None}
     if not output.holds(marks):
@@ -73,8 +77,6 @@ def report(
 def write_results(
     folder: Path, manifest: Manifest, entries: Sequence[EntryResults], settings: ReportSettings
 ) -> Summary:
-    if not settings.examples:
-        remove_examples(folder)
     thickness = folder / "thickness.parquet"
     results = Results(
         manifest.classes,
@@ -90,7 +92,10 @@ def write_results(
         },
         provenance=manifest.provenance,
     )
-    return write_report(results, folder)
+    summary = write_report(results, folder)
+    if not settings.examples:  # only now, so that a refused command loses nothing
+        remove_examples(folder)
+    return summary
 
 
 def read_splits(folder: Path) -> pd.DataFrame:
@@ -102,7 +107,8 @@ class Gatherer:
 
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self.scans = read_splits(folder)[["image", "patient", "label"]].astype("category")
+        self.splits = read_splits(folder).astype("category")
+        self.scans = self.splits[["image", "patient", "label"]]
 
     def entries(self) -> list[EntryResults]:
         return [self._entry(record) for record in self.manifest.entries]
@@ -110,16 +116,7 @@ class Gatherer:
     def _entry(self, record: EntryRecord) -> EntryResults:
         finished = record.finished(self.folder)
         tested = [(run, folder) for run, folder in finished if run.tested]
-        stored = record.predictions(self.folder)
-        test = self._joined(tested, "test")
-        if tested:
-            test.attrs["synthetic"] = self.manifest.synthetic
-            with replacing(stored) as temporary:
-                test.astype(dict.fromkeys(("image", "patient", "label", "prediction"), "str")).to_parquet(
-                    temporary
-                )
-        elif stored.exists():  # `runs/` was left behind, as it is large
-            test = pd.read_parquet(stored)
+        test, pruned = self._test(record, tested)
         present = set(test[["fold", "repeat"]].drop_duplicates().itertuples(index=False, name=None))
         facts = [(run, folder.read_facts()) for run, folder in finished]
         curves = [
@@ -132,7 +129,7 @@ class Gatherer:
         return EntryResults(
             record.label,
             test,
-            validation=self._joined(validated, "validation") if validated else None,
+            validation=self._joined(validated, "validation") if validated and not pruned else None,
             method=record.method,
             description=record.description,
             settings=record.settings,
@@ -141,7 +138,9 @@ class Gatherer:
             noisy={
                 psnr: self._joined(tested, "test", psnr)
                 for psnr in record.psnrs
-                if tested and all(folder.predictions("test", psnr).exists() for _, folder in tested)
+                if tested
+                and not pruned
+                and all(folder.predictions("test", psnr).exists() for _, folder in tested)
             },
             timing=next((Timing(**timing) for timing in timings), None),
             kept_features={
@@ -152,14 +151,31 @@ class Gatherer:
             failed=[
                 (r.fold, r.repeat) for r in record.runs if r.tested and (r.fold, r.repeat) not in present
             ],
-            notes=[f"fold {run.fold}: {note}" for run, known in facts for note in known.get("notes", ())],
+            notes=[f"fold {run.fold}: {note}" for run, known in facts for note in known.get("notes", ())]
+            + [_PRUNED] * pruned,
         )
+
+    def _test(self, record: EntryRecord, tested: Finished) -> tuple[pd.DataFrame, bool]:
+        """Also whether some rows had outlasted their runs: `runs/` is large, and gets left behind."""
+        test, stored, pruned = self._joined(tested, "test"), record.predictions(self.folder), False
+        if len(tested) < sum(run.tested for run in record.runs) and stored.exists():
+            earlier = _read_parquet(stored, stored)
+            runs = pd.MultiIndex.from_frame(earlier[["fold", "repeat"]])
+            gone = ~runs.isin([(run.fold, run.repeat) for run, _ in tested])
+            if pruned := bool(gone.any()):
+                test = pd.concat([earlier[gone], test], ignore_index=True) if tested else earlier
+        if tested:
+            test.attrs["synthetic"] = self.manifest.synthetic
+            texts = dict.fromkeys(("image", "patient", "label", "prediction"), "str")
+            with replacing(stored) as temporary:
+                test.astype(texts).to_parquet(temporary)
+        return test, pruned
 
     def _joined(self, runs: Finished, role: str, psnr: float | None = None) -> pd.DataFrame:
         classes = self.manifest.classes
         answers = ["prediction", *(f"p_{name}" for name in classes)]
         tables = [
-            pd.read_parquet(folder.predictions(role, psnr), columns=["row", *answers])
+            self._checked(run, folder.predictions(role, psnr), role, answers)
             .astype({"prediction": pd.CategoricalDtype(classes)})
             .assign(fold=run.fold, repeat=run.repeat)
             for run, folder in runs
@@ -170,3 +186,24 @@ class Gatherer:
         # Names come from `splits.csv`: a run is still valid when its scans have been renamed.
         scans = self.scans.iloc[table["row"]].reset_index(drop=True)
         return pd.concat([table[["fold", "repeat"]], scans, table[answers]], axis=1)
+
+    def _checked(self, run: RunRecord, path: Path, role: str, answers: Sequence[str]) -> pd.DataFrame:
+        """A run knows its scans by their place in `splits.csv`, which a spreadsheet may have sorted."""
+        table = _read_parquet(path, path.parent, ["row", "label", *answers])
+        listed = self.splits.reindex(index=table["row"], columns=["label", f"fold_{run.fold}"]).astype(object)
+        same = (listed["label"].to_numpy() == table["label"].to_numpy()).all()
+        if not same or (role == "test" and (listed[f"fold_{run.fold}"] != role).any()):
+            raise InputError(
+                f"{self.folder / 'splits.csv'} was sorted or edited, and no longer fits the runs. "
+                "Run the study's command again, which restores it and trains nothing that has finished."
+            )
+        return table.drop(columns="label")
+
+
+def _read_parquet(path: Path, whole: Path, columns: list[str] | None = None) -> pd.DataFrame:
+    try:
+        return pd.read_parquet(path, columns=columns)
+    except (FileNotFoundError, pa.ArrowException):
+        raise InputError(
+            f"{path} is missing or damaged. Copy it again, or delete {whole} and run the study's command."
+        ) from None

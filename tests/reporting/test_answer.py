@@ -36,6 +36,7 @@ def summary_of(make_results):
         ({"a": 1, "b": 1}, {}, "a and b tie for the highest score."),
         ({"a": 1, "b": 1}, {"extra": "a"}, "b scores highest, but its lead could be chance."),
         ({"a": 1, "b": 1, "c": 5}, {"extra": "a"}, "b scores highest, but its lead over a could be chance."),
+        (dict.fromkeys("abcde", 1), {}, "a and 4 others tie for the highest score."),
         (
             {"a": 1, "b": 1, "c": 5},
             {"extra": "a", "reference": "c"},
@@ -53,6 +54,15 @@ def test_the_answer_gives_the_score_and_the_lead(summary_of):
         r"b has an overall accuracy of 90.0% \(.*\) on 240 test scans of 120 patients.", score
     )
     assert re.fullmatch(r"It leads a by 40.0 points \(95% interval 3\d.\d to 4\d.\d; p < 0.0001\).", lead)
+
+
+def test_a_tie_is_no_lead_and_a_corrected_p_is_told_from_its_interval(summary_of):
+    lead = answer(summary_of({"a": 1, "b": 1, "c": 5})).sentences[1]
+    assert re.fullmatch(
+        r"It is level with b \(.* for this pair alone; p = 1.0000 after .* for 3 pairs\).", lead
+    )
+    lead = answer(summary_of({"a": 1, "b": 2, "c": 5}, reference="c")).sentences[1]
+    assert lead.startswith("It leads the reference, c, by 40.0 points") and lead.endswith("for 2 pairs).")
 
 
 def printed(summary):

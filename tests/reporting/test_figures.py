@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from hctnet_ray.reporting.canvas import styled
+from hctnet_ray.reporting.canvas import pen, styled
 from hctnet_ray.reporting.examples import choose_examples, examples_picture
+from hctnet_ray.reporting.picture import short_names
 from hctnet_ray.reporting.results import Example
 from hctnet_ray.reporting.search_figures import importance, search_pictures
 
@@ -59,3 +60,13 @@ def test_a_search_without_scores_is_drawn_with_undefined_importance(trials):
     assert "24 out of memory" in settings.note
     assert all(f">{name}<" in settings.svg for name in ("lr", "depth", "flip", "patience"))
     assert "undefined" in progress.svg
+
+
+def test_fifty_methods_get_fifty_different_lines():
+    assert len({str(pen(index)) for index in range(50)}) == 50
+
+
+def test_long_names_that_differ_in_the_middle_get_different_labels():
+    names = [f"macular degeneration, {kind}, with subretinal fluid" for kind in ("dry", "wet")]
+    dry, wet, other = short_names([*names, "normal"], 22)
+    assert "dry" in dry and "wet" in wet and other == "normal" and len(dry) <= 22

@@ -1,15 +1,18 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 from hctnet_ray.config.features import FeatureSettings, MlpSettings, SelectionSettings, SvmSettings
+from hctnet_ray.config.model import ModelSettings
 from hctnet_ray.config.train import TrainSettings
 from hctnet_ray.evaluation.summary import summarise
-from hctnet_ray.reporting.paragraph import methods_paragraph
+from hctnet_ray.reporting.paragraph import methods_paragraphs
 
 
 def paragraph(results):
-    return methods_paragraph(results, summarise({e.label: e.test for e in results.entries}, results.classes))
+    summary = summarise({e.label: e.test for e in results.entries}, results.classes)
+    return " ".join(methods_paragraphs(results, summary))
 
 
 def with_settings(results, *sections):
@@ -63,3 +66,22 @@ def test_hand_crafted_methods_are_described(make_results):
     )
     for phrase in ("3.87 µm", "α = 0.01", "hidden layer of 5 and used Adagrad", "box constraint (2, 3)"):
         assert phrase in text
+
+
+def test_seeds_are_counted_for_each_entry_whatever_their_numbers(make_results):
+    results = make_results({"a": 1, "b": 1, "c": 1}, repeats=2)
+    a, b, c = results.entries
+    b, c = replace(b, test=b.test.eval("repeat = repeat + 42")), replace(c, test=c.test.query("repeat == 0"))
+    assert "Training of a and b was repeated with 2 seeds." in paragraph(replace(results, entries=[a, b, c]))
+
+
+def test_a_search_changes_to_the_network_and_small_shares_are_stated(make_results):
+    sections = {
+        "model": ModelSettings(widen=1.5, conv_pool="max"),
+        "train": TrainSettings(noise=0.005, zoom=0.1),
+    }
+    results = with_settings(make_results({"a": 1}), sections)
+    text = paragraph(replace(results, searches={"": pd.DataFrame({"trial": range(12)})}))
+    for phrase in ("search of 12 trials", "factor of 1.5", "max pooling", "up to 0.5%", "up to 10%"):
+        assert phrase in text
+    assert "widen" not in paragraph(with_settings(results, {"model": ModelSettings()}))

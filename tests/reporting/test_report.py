@@ -134,6 +134,15 @@ def test_names_stay_text_in_every_format(make_results, tmp_path):
     assert len(list(tmp_path.glob("figures/confusion-*"))) == 3
 
 
+@pytest.mark.parametrize(("calibrated", "kind"), [(True, "Calibrated"), (False, "Uncalibrated")])
+def test_one_training_has_no_paired_t_and_its_probabilities_are_named_rightly(
+    make_results, tmp_path, calibrated, kind
+):
+    write_report(replace(make_results({"a": 1, "b": 2}, folds=1), calibrated=calibrated), tmp_path)
+    assert f">{kind} probabilities of all runs" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "tables/comparisons.csv").exists() and not list(tmp_path.glob("tables/paired*"))
+
+
 def test_failed_runs_are_gaps_and_never_averaged_over(make_results, tmp_path):
     results = make_results({"whole": 1, "partial": 3, "none": 3})
     whole, partial, none = results.entries

@@ -66,6 +66,9 @@ def test_five_columns_are_enough_and_stems_name_the_methods(run, tmp_path):
             {},
         ),
         (lambda t: t.drop(columns="p_NORMAL"), {}),
+        (lambda t: t.assign(fold="split_" + t["fold"].astype(str), split="test"), {}),
+        (lambda t: t.assign(fold=t["fold"].map(dict(enumerate("ABC"))))[::-1], {}),
+        (lambda t: t.set_index("image", drop=False), {"suffix": "parquet"}),
         (lambda t: t.rename(columns={"p_DME": "P Dme", "p_NORMAL": "prob.normal"}), {}),
         (
             lambda t: t.astype({"fold": float, "patient": float, "label": "category"}).set_index("image"),
@@ -110,6 +113,7 @@ def edited(column, value, rows=3):
         (table().assign(repeat=[1] + [0] * 59), "repeat 0 of fold 0 has 19 of that fold's 20 scans"),
         (table().drop(columns="patient"), "column 'patient'"),
         (table().rename(columns={"p_DME": "p_0", "p_NORMAL": "p_1"}), "'p_0', 'p_1' name no class"),
+        (table().assign(Split=["train", "test"] * 30), "'Split' marks some rows as 'train'"),
         (table().iloc[:0], "has no rows"),
     ],
 )
@@ -167,3 +171,26 @@ def test_signs_of_a_leak_or_a_mix_up_stand_beside_the_answer(run, tmp_path):
     notes = " ".join(run(swapped, "parquet", first=by_scan).notes)
     for phrase in ("Synthetic data.", "divide the scans of 30 patients", "Most predictions of b are not"):
         assert phrase in notes and phrase in (tmp_path / "out/report.html").read_text()
+
+
+def test_scores_that_are_no_probabilities_are_pointed_out(run):
+    notes = " ".join(run(table().assign(p_NORMAL=0.9, p_DME=0.8)).notes)
+    assert "Most probabilities of b do not add up to 1" in notes and "probabilities of a" not in notes
+
+
+def test_numbered_classes_are_in_the_order_of_their_numbers(run):
+    numbered = table().iloc[:, :5].assign(label=np.arange(60) % 12, prediction=np.arange(60) % 12)
+    summary = run(numbered.assign(prediction=10.0), "parquet", first=numbered)
+    assert summary.classes == tuple(map(str, range(12)))
+    assert summary.methods["b"].per_class["10"]["sensitivity"].mean == 1
+
+
+def test_lists_a_fold_for_each_row_and_a_strange_mark_are_refused(run, tmp_path):
+    with pytest.raises(InputError, match="'prediction' holds lists"):
+        run(table().assign(prediction=[[0.2, 0.8]] * 60), "parquet")
+    with pytest.raises(InputError, match="2,040 runs, and the limit is 2,000"):
+        run(pd.concat([table()] * 34).assign(fold=range(2040)))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/comparison.json").write_text("[]")
+    with pytest.raises(InputError, match="not this command's"):
+        run(table())
