@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import AutoLocator
 
-from hctnet_ray.reporting.picture import short, short_names
+from hctnet_ray.reporting.picture import breadth, short, short_names
 
 WIDTH = 9.6  # inches
 LETTER = 0.075  # a generous width for one letter, in inches
@@ -83,7 +83,7 @@ def pen(index: int) -> dict[str, Any]:
 
 def room(names: Sequence[str]) -> float:
     """Inches that the longest of these labels needs."""
-    return LETTER * max(map(len, names)) + 0.25
+    return LETTER * max(map(breadth, names)) + 0.25
 
 
 def panels(

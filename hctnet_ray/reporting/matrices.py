@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from hctnet_ray.reporting.picture import render, short_names
+from hctnet_ray.reporting.picture import breadth, render, short_names
 
 _WIDTH = 691  # points, as wide as the charts
 
@@ -16,7 +16,7 @@ def draw_matrices(
 ) -> str:
     """Square matrices by title: their values, and shades from −1 to 1. None leaves a gap."""
     names = short_names(names, 28)
-    label = 5.2 * max(map(len, names)) + 12
+    label = 5.2 * max(map(breadth, names)) + 12
     texts = {
         title: [[spell(value) for value in row] for row in panel[0].tolist()] if panel else []
         for title, panel in panels.items()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import zip_longest
 from typing import Any, Self
+from unicodedata import east_asian_width
 
 import jinja2
 
@@ -41,6 +42,11 @@ def short(name: str, letters: int = 28) -> str:
     name = printable(name)
     tail = max(1, (letters - 1) // 2)
     return name if len(name) <= letters else f"{name[: letters - 1 - tail]}…{name[-tail:]}"
+
+
+def breadth(name: str) -> float:
+    """In small letters. Capitals and East Asian characters need more room."""
+    return sum(1.8 if east_asian_width(c) in "WF" else 1.3 if c.isupper() else 1 for c in name)
 
 
 def short_names(names: Sequence[str], letters: int = 28) -> list[str]:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from hctnet_ray.reporting.canvas import pen, styled
 from hctnet_ray.reporting.examples import choose_examples, examples_picture
+from hctnet_ray.reporting.matrices import draw_matrices
 from hctnet_ray.reporting.picture import short_names
 from hctnet_ray.reporting.results import Example
 from hctnet_ray.reporting.search_figures import importance, search_pictures
@@ -70,3 +71,9 @@ def test_long_names_that_differ_in_the_middle_get_different_labels():
     names = [f"macular degeneration, {kind}, with subretinal fluid" for kind in ("dry", "wet")]
     dry, wet, other = short_names([*names, "normal"], 22)
     assert "dry" in dry and "wet" in wet and other == "normal" and len(dry) <= 22
+
+
+@pytest.mark.parametrize(("name", "points"), [("MACULAR HOLE ON OCT", 106), ("黄斑" * 6, 108)])
+def test_a_matrix_leaves_room_for_wide_letters(name, points):
+    svg = draw_matrices({"Fold 0": (np.eye(2), np.eye(2))}, [name, "b"], str)
+    assert float(re.search(r"translate\(([\d.]+) ", svg)[1]) > points + 5

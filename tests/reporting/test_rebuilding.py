@@ -23,7 +23,10 @@ def copy(finished, tmp_path):
 def test_stored_predictions_outlast_their_runs(finished, copy, deleted):
     for run in sorted((copy / "runs").iterdir())[:deleted]:
         shutil.rmtree(run)
-    assert report(copy, metric="OS").methods["hctnet"].metrics["oa"] == finished.summary.methods["hctnet"].metrics["oa"]
+    assert (
+        report(copy, metric="OS").methods["hctnet"].metrics["oa"]
+        == finished.summary.methods["hctnet"].metrics["oa"]
+    )
     assert len(pd.read_parquet(copy / "predictions/hctnet.parquet")) == len(finished.predictions("hctnet"))
     assert "some runs are gone" in (copy / "report.html").read_text()
 
