@@ -30,7 +30,9 @@ def doctor(
 
 
 def cache(
-    clear: Annotated[bool, Option("--clear", help="Delete it all; it is made again as needed.")] = False,
+    clear: Annotated[
+        bool, Option("--clear", help="Delete all but the stores in use; it is made again as needed.")
+    ] = False,
     folder: Annotated[
         Path | None, Argument(help="The `resources.cache` of your studies, if you set one.")
     ] = None,

@@ -51,8 +51,6 @@ class Evaluation(BaseModel):
     def write_report(self, folder: Path, settings: ReportSettings) -> Summary:
         if missing := [label for label in self.entries if not predictions_path(folder, label).exists()]:
             raise InputError(f"{folder} lacks the predictions of {missing[0]}. Run `hctnet evaluate` again.")
-        if not settings.examples:
-            remove_examples(folder)
         entries = [
             EntryResults(
                 label,
@@ -73,7 +71,10 @@ class Evaluation(BaseModel):
             notes=self.notes,
             provenance=self.provenance,
         )
-        return write_report(results, folder)
+        summary = write_report(results, folder)
+        if not settings.examples:
+            remove_examples(folder)
+        return summary
 
 
 def predictions_path(folder: Path, label: str) -> Path:
