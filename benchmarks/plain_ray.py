@@ -157,6 +157,8 @@ class OneWorker(ray.train.torch.TorchConfig):
 
 def main(data, folder):
     study = yaml.safe_load((folder / "study.yaml").read_text())
+    for section in "input", "model", "train":
+        study[section] = study.get(section, {}) | study["methods"][0].get(section, {})
     splits = pd.read_csv(folder / "splits.csv", dtype=str, keep_default_na=False)
     ray.init(
         "local",

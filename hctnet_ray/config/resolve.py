@@ -65,7 +65,10 @@ def resolve(
     entries = _entries(listed_now, listed, recipe, written, timed | flags, aimed, init_from, find_origin)
     if init_from and not any(entry.init_from for entry in entries):
         raise InputError("--init-from has no effect: none of these methods is a network. Leave it out.")
-    settings = build(StudySettings, nested(study) | {"entries": entries})
+    for_all = {*written, *flags, *timed} & set(ENTRY_KEYS)
+    settings = build(StudySettings, nested(study) | {"entries": entries, "for_all": for_all})
+    if settings.preset != written.get("preset", "default"):
+        _require_preset_effect(written, listed, settings)
 
     _require_effect(flags, settings.entries, settings)
     if timed and all(entry.why_idle(key) for entry in entries for key in timed):
@@ -234,6 +237,16 @@ def _require_effect(
             why = "; ".join(dict.fromkeys(map(str, reasons))) or "every method has its own value"
             read = [other for entry in entries for other in entry.effective() if other != key]
             raise InputError(f"{key} has no effect: {why}.{suggestion(key, read) or ' Leave it out.'}")
+
+
+def _require_preset_effect(written: Mapping[str, Any], listed: list[_Listed], study: StudySettings) -> None:
+    """A study's own `study.yaml` leaves nothing to a preset."""
+    own = {item.label: item.settings for item in listed}
+    for entry in study.entries:
+        if entry.is_network and entry.effective().keys() <= {*written, *own.get(entry.label, ())}:
+            raise InputError(
+                f"--preset has no effect: the study file gives every setting of {entry.label}. Leave one out."
+            )
 
 
 def _require_file_effect(written: Mapping[str, Any], listed: list[_Listed], study: StudySettings) -> None:

@@ -22,6 +22,8 @@ class Section(BaseModel):
 
 
 def _several(value: Any) -> Any:
+    if value is None:
+        return ()
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
     return [value] if isinstance(value, int | float) else value

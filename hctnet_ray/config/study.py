@@ -71,6 +71,7 @@ class StudySettings(Section):
     chosen_on: str | None = None
     """Written into `best.yaml`: digests of scans of the patients on whom a search chose these settings."""
     entries: tuple[Entry, ...]
+    for_all: frozenset[str] = frozenset()  # the entries' settings that were given for the whole study
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
@@ -80,13 +81,16 @@ class StudySettings(Section):
         return self
 
     def document(self, tuned: bool = False) -> dict[str, Any]:
-        """A study file that resolves to these settings: shared values on top, the rest with their entry."""
+        """A study file that resolves to these settings.
+
+        Only what was given for all entries stands on top, where it also reaches a method that is added later.
+        """
         own = [entry.effective() for entry in self.entries]
         shared = {
             key: value
             for settings in own
             for key, value in settings.items()
-            if all(other.get(key, value) == value for other in own)
+            if key in self.for_all and all(other.get(key, value) == value for other in own)
         }
         methods = [
             {"method": entry.method, "label": entry.label}
@@ -97,7 +101,7 @@ class StudySettings(Section):
         ]
         # Resources are left out: they belong to a machine, and a copied file must not join its cluster.
         idle = {name: set(value.idle()) for name, value in self if isinstance(value, Section)}
-        left_out = ["entries", "resources", "chosen_on", *([] if tuned else ["tune"])]
+        left_out = ["entries", "for_all", "resources", "chosen_on", *([] if tuned else ["tune"])]
         study = self.model_dump(mode="json", exclude={**idle, **dict.fromkeys(left_out, True)})
         return (
             study

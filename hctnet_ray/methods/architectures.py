@@ -2,10 +2,13 @@
 
 import importlib
 import inspect
+import math
+import re
 from pathlib import Path
 from typing import Any
 
 from torch import nn
+from torch.nn import functional as F
 
 from hctnet_ray.config.catalogue import is_factory, suggestion
 from hctnet_ray.config.entry import Entry
@@ -51,9 +54,15 @@ def _from_timm(entry: Entry, classes: int, size: tuple[int, int], published: Pat
             "pretrained": True,
             "pretrained_cfg_overlay": {"file": str(published), "custom_load": False},
         }
+    # A Transformer would never see the rows and columns beyond its last whole patch.
+    patch = int(named[1]) if (named := re.search(r"_patch(\d+)", name)) else 1
+    whole = tuple(math.ceil(side / patch) * patch for side in size)
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-        options["img_size"] = size
-    return timm.create_model(name, **options)
+        options["img_size"] = whole
+    network = timm.create_model(name, **options)
+    if whole != size:
+        network.register_forward_pre_hook(lambda _, scans: F.interpolate(scans[0], whole, mode="bilinear"))
+    return network
 
 
 def _from_factory(method: str, classes: int, size: tuple[int, int]) -> nn.Module:

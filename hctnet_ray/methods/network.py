@@ -39,6 +39,7 @@ class NetworkModel(Model):
         return self._over(self.classifier.probabilities, inputs, rows)
 
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        _require_head(self.classifier, "be an extractor")
         return self._over(self.classifier.embed, inputs, rows)
 
     def weights(self) -> Weights:
@@ -68,23 +69,27 @@ class NetworkMethod(Method):
             mean, deviation = ([value] for value in pixel_statistics(fold.inputs.scans, fold.train))
             if self.entry.train.init == "xavier":
                 xavier(network)
-        return NetworkLearner(self.entry, self._classifier(network, mean, deviation, fold.device), fold)
+        return NetworkLearner(
+            self.entry, self._classifier(network, fold.classes, mean, deviation, fold.device), fold
+        )
 
     def load(self, weights: Weights, facts: Facts, device: torch.device, upstream: Model | None) -> Model:
         blank = [1.0] * len(weights["mean"])
-        classifier = self._classifier(build_network(self.entry, facts["classes"]), blank, blank, device)
+        classes = facts["classes"]
+        classifier = self._classifier(build_network(self.entry, classes), classes, blank, blank, device)
         try:
             classifier.load_state_dict(weights)
         except RuntimeError as error:
             raise _misfit(self.entry, str(error).splitlines()[-1].strip()) from None
-        return NetworkModel(classifier.eval(), facts["classes"], facts["epochs"], self.entry.train.batch_size)
+        return NetworkModel(classifier.eval(), classes, facts["epochs"], self.entry.train.batch_size)
 
     def _with_new_head(self, fold: Fold) -> ScanClassifier:
         """Another study's network, with its normalisation. Only the last layer starts anew."""
         assert fold.start is not None
         saved = load_file(fold.start)
         blank = [1.0] * len(saved["mean"])
-        classifier = self._classifier(build_network(self.entry, fold.classes), blank, blank, fold.device)
+        network = build_network(self.entry, fold.classes)
+        classifier = self._classifier(network, fold.classes, blank, blank, fold.device)
         layers = {name: layer for name, layer in classifier.named_modules() if list(layer.parameters(False))}
         head = next((name for name, layer in layers.items() if layer is classifier.head), list(layers)[-1])
         weights = classifier.state_dict()
@@ -99,11 +104,24 @@ class NetworkMethod(Method):
         return classifier
 
     def _classifier(
-        self, network: nn.Module, mean: Sequence[float], deviation: Sequence[float], device: torch.device
+        self,
+        network: nn.Module,
+        classes: int,
+        mean: Sequence[float],
+        deviation: Sequence[float],
+        device: torch.device,
     ) -> ScanClassifier:
         # A user's network may flatten with `view`, which channels-last tensors refuse.
         layout = torch.contiguous_format if is_factory(self.entry.method) else torch.channels_last
-        return ScanClassifier(network, mean, deviation, self.entry.train.flip_test, layout).to(device)
+        return ScanClassifier(network, mean, deviation, self.entry.train.flip_test, layout, classes).to(
+            device
+        )
+
+
+def _require_head(classifier: ScanClassifier, purpose: str) -> None:
+    if classifier.head is None:
+        name = type(classifier.network).__name__
+        raise InputError(f"{name} cannot {purpose}: its logits do not come from one nn.Linear. Use another.")
 
 
 def _misfit(entry: Entry, detail: str) -> InputError:
@@ -120,6 +138,8 @@ class NetworkLearner(Learner):
         assert fold.inputs.scans is not None
         self.settings, self.fold = entry.train, fold
         store, labels, frozen = fold.inputs.scans, fold.labels[fold.train], entry.train.frozen
+        if frozen:
+            _require_head(classifier, "be frozen")
         scans = Scans(store, fold.train, fold.device)
         self.validation = Scans(store, fold.validation[fold.team.part(len(fold.validation))], fold.device)
         self.known = (

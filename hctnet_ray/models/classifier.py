@@ -22,19 +22,28 @@ class ScanClassifier(nn.Module):
         deviation: Sequence[float],
         flip_test: bool = False,
         layout: torch.memory_format = torch.channels_last,
+        classes: int | None = None,
     ) -> None:
         super().__init__()
-        self.flip_test, self.layout = flip_test, layout
+        self.flip_test, self.layout, self.classes = flip_test, layout, classes
         self.network = network.to(memory_format=layout)
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation, dtype=torch.float32).view(-1, 1, 1))
 
     @property
+    def last_layers(self) -> Sequence[nn.Module]:
+        """Those that give the logits: what timm names so, or else the last with an output for each class."""
+        if named := getattr(self.network, "get_classifier", lambda: None)():
+            return list(named) if isinstance(named, tuple) else [named]
+        layers = (layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
+        return [layer for layer in layers if self.classes in (None, len(layer.weight))][-1:]
+
+    @property
     def head(self) -> nn.Linear | None:
         """The linear layer that gives the logits, if the network ends in one."""
-        named = getattr(self.network, "get_classifier", lambda: self.network)()
-        layers = named.modules() if isinstance(named, nn.Module) else ()
-        return next((layer for layer in reversed(list(layers)) if isinstance(layer, nn.Linear)), None)
+        last, *others = self.last_layers or [nn.Identity()]
+        linear = [layer for layer in last.modules() if isinstance(layer, nn.Linear)]
+        return linear[-1] if linear and not others else None
 
     def forward(self, scans: Tensor) -> Tensor:
         """Logits."""

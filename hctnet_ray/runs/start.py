@@ -1,10 +1,8 @@
 """Finds a network's starting weights and a user's code, and digests them for the run's fingerprint."""
 
-import ast
 import hashlib
 import importlib.util
 import sys
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from hctnet_ray.config.entry import Entry
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import fingerprint
 from hctnet_ray.runs.description import WEIGHTS, intact
+from hctnet_ray.runs.imports import files_behind, is_own
 from hctnet_ray.runs.run import Start
 
 _IMPORTED: dict[Path, str] = {}  # the digest under which this process last used each file
@@ -61,11 +60,13 @@ def _published_weights(name: str) -> Path:
     if "." not in name:
         import timm
 
-        name += f".{getattr(timm.get_pretrained_cfg(name), 'tag', '')}"
+        if not (tag := getattr(timm.get_pretrained_cfg(name), "tag", None)):
+            raise InputError(f"timm has no pretrained model {name!r}. Check the name.")
+        name += f".{tag}"
     repository, file = f"timm/{name}", "model.safetensors"
-    if isinstance(cached := try_to_load_from_cache(repository, file), str):
-        return Path(cached)
     try:
+        if isinstance(cached := try_to_load_from_cache(repository, file), str):
+            return Path(cached)
         return Path(hf_hub_download(repository, file))
     except (OSError, ValueError) as error:
         raise InputError(
@@ -88,35 +89,8 @@ def _users_code(method: str) -> Start:
         )
     file = Path(spec.origin).absolute()
     root = file.parents[module.count(".") + (file.stem == "__init__")]
-    # Among installed packages, following imports would read all of torch.
-    within = root / module.partition(".")[0] if root.name.endswith("-packages") else root
-    files, queue = {file}, [file]
-    while queue:
-        found = {path for path in _imported(queue.pop(), root) if path.is_relative_to(within)} - files
-        files |= found
-        queue += found
-    editable = frozenset(files if within == root else ())
-    start = Start(code=root, editable=editable, digest=fingerprint(sorted(map(_digest, files))))
+    files, weights = files_behind(file, root / module.partition(".")[0])
+    editable = frozenset(path for path in files if path.is_relative_to(root) and is_own(file))
+    start = Start(code=root, editable=editable, digest=fingerprint(sorted(map(_digest, files | weights))))
     use_code(start)
     return start
-
-
-def _imported(file: Path, root: Path) -> Iterator[Path]:
-    """The Python files under `root` that `file` imports."""
-    try:
-        tree = ast.parse(file.read_bytes(), str(file))
-    except SyntaxError as error:
-        raise InputError(f"Cannot read {file}, line {error.lineno}: {error.msg}.") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            base, names = root, [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom):
-            base = file.parents[node.level - 1] if node.level else root
-            names = [f"{node.module or ''}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        for name in names:
-            path = base
-            for part in filter(None, name.split(".")):
-                path /= part
-                yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))

@@ -10,7 +10,7 @@ from hctnet_ray.data.noise import calibrate
 from hctnet_ray.distributed.capacity import Placement, Share, place, this_machine
 from hctnet_ray.distributed.runtime import connected, named_cluster
 from hctnet_ray.distributed.workers import Workers
-from hctnet_ray.runs.run import Run
+from hctnet_ray.runs.run import Run, Sources
 from hctnet_ray.study.forecast import Forecast, forecast
 from hctnet_ray.study.output import STUDY, Output
 from hctnet_ray.study.plan import by_entry
@@ -130,7 +130,12 @@ def _score_noisy(
 
     settings = preparation.settings
     noises = [calibrate(preparation.dataset, psnr, settings.seed) for psnr in settings.noise.psnr]
-    calls = [(run, {noise.psnr: preparation.build(run.entry, noise) for noise in noises}) for run in runs]
+
+    def lacking(run: Run) -> dict[float, Sources]:
+        new = (noise for noise in noises if not run.folder.predictions("test", noise.psnr).exists())
+        return {noise.psnr: preparation.build(run.entry, noise) for noise in new}
+
+    calls = [(run, lacking(run)) for run in runs]
     with preparation.display.status("Scoring under noise"):
         errors = workers.call_each(score_noisy, calls, placement.share, placement.at_once)
         return [f"{run.name}, under noise: {error}" for run, error in zip(runs, errors, strict=True) if error]

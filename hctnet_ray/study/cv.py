@@ -11,7 +11,7 @@ from hctnet_ray.study.conduct import conduct, preview, require_resources
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.examples import write_examples
 from hctnet_ray.study.final import add_final, check_final
-from hctnet_ray.study.folder import write_definition
+from hctnet_ray.study.folder import forget_untrained, inherited, write_definition
 from hctnet_ray.study.manifest import Manifest
 from hctnet_ray.study.models import publish_models
 from hctnet_ray.study.options import Options, settings_from
@@ -47,8 +47,9 @@ def cross_validate(
         raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")
     require_resources(settings, output)
     preparation = prepare(data, output, settings, display)
-    runs = plan_runs(preparation, settings.entries)
     with output.claimed() as folder:
+        settings = preparation.settings = inherited(settings, folder)
+        runs = plan_runs(preparation, settings.entries)
         manifest = plan_manifest(preparation, runs)
         check_final(final, [entry.label for entry in manifest.entries])
         display.data(preparation.design, preparation.notes)
@@ -58,7 +59,11 @@ def cross_validate(
         if dry_run:
             preview(preparation, runs)
             return Study(folder)
-        return complete(preparation, runs, manifest, final)
+        try:
+            return complete(preparation, runs, manifest, final)
+        except InputError:
+            forget_untrained(preparation.design, settings, manifest)
+            raise
 
 
 def complete(

@@ -19,6 +19,19 @@ def stored_settings(folder: Path) -> StudySettings:
     return resolve(read_study_file(folder / "study.yaml"))
 
 
+def inherited(settings: StudySettings, folder: Path) -> StudySettings:
+    """A command that adds to a study keeps its repeats, noise and report, unless it gives others."""
+    earlier = earlier_manifest(folder)
+    done = [run for entry in earlier.entries for run in entry.with_results(folder)] if earlier else []
+    if not (done and (folder / "study.yaml").exists()):
+        return settings
+    stored = stored_settings(folder)
+    kept = {"repeats": 1 + max(run.repeat for run in done), "noise": stored.noise}
+    report = stored.report.model_copy(update=settings.report.model_dump(exclude_unset=True))
+    unset = {name: value for name, value in kept.items() if name not in settings.model_fields_set}
+    return settings.model_copy(update=unset | {"report": report})
+
+
 def write_definition(
     design: Design, settings: StudySettings, manifest: Manifest, tuned: bool = False
 ) -> None:
@@ -26,11 +39,27 @@ def write_definition(
     folder, entries = design.study, {entry.label: entry for entry in settings.entries}
     labels = {record.label for record in manifest.entries}
     if labels - entries.keys() and (folder / "study.yaml").exists():
-        entries = {e.label: e for e in stored_settings(folder).entries if e.label in labels} | entries
+        stored = stored_settings(folder)
+        entries = {entry.label: entry for entry in stored.entries if entry.label in labels} | entries
+        apart = settings.data.independent_ids or stored.data.independent_ids
+        settings = settings.model_copy(
+            update={
+                "entries": tuple(entries.values()),
+                "for_all": settings.for_all | stored.for_all,
+                "data": settings.data.model_copy(update={"independent_ids": apart}),
+            }
+        )
     manifest.write(folder)
-    document = settings.model_copy(update={"entries": tuple(entries.values())}).document(tuned)
-    write_settings(folder / "study.yaml", document, design)
+    write_settings(folder / "study.yaml", settings.document(tuned), design)
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
+
+
+def forget_untrained(design: Design, settings: StudySettings, manifest: Manifest) -> None:
+    """So that a refused method leaves no gap in an earlier study."""
+    if trained := {entry.label: entry for entry in manifest.entries if entry.has_results(design.study)}:
+        entries = tuple(entry for entry in settings.entries if entry.label in trained)
+        manifest = manifest.model_copy(update={"entries": list(trained.values())})
+        write_definition(design, settings.model_copy(update={"entries": entries}), manifest)
 
 
 def write_settings(path: Path, document: dict[str, Any], design: Design) -> None:

@@ -1,9 +1,12 @@
 """`study.json`: which runs make up each entry of a study, and on what data."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+from pyarrow import ArrowException
 from pydantic import BaseModel, ValidationError
 
 from hctnet_ray.config.keys import nested
@@ -69,9 +72,17 @@ class EntryRecord(BaseModel):
         """They outlast `runs/`, which is large and may have been deleted."""
         return bool(self.finished(study)) or self.predictions(study).exists()
 
-    def differences(self, new: "EntryRecord") -> Iterator[str]:
-        """Why `new` would not keep all these runs."""
-        if {run.fingerprint for run in self.runs} <= {run.fingerprint for run in new.runs}:
+    def with_results(self, study: Path) -> list[RunRecord]:
+        done = {(run.fold, run.repeat) for run, _ in self.finished(study)}
+        if len(done) < len(self.runs):
+            with suppress(FileNotFoundError, ArrowException):
+                stored = pd.read_parquet(self.predictions(study), columns=["fold", "repeat"])
+                done |= set(stored.drop_duplicates().itertuples(index=False, name=None))
+        return [run for run in self.runs if (run.fold, run.repeat) in done]
+
+    def differences(self, new: "EntryRecord", study: Path) -> Iterator[str]:
+        """Why `new` would not keep all these results."""
+        if {run.fingerprint for run in self.with_results(study)} <= {run.fingerprint for run in new.runs}:
             return
         before, now = self._flat(), new._flat()
         changed = [key for key in before | now if before.get(key) != now.get(key)]
@@ -127,7 +138,7 @@ class Manifest(BaseModel):
         fix = "Use another --out."
         if not differences:
             differences = [
-                text for old in kept for text in old.differences(new.get(old.label.casefold(), old))
+                text for old in kept for text in old.differences(new.get(old.label.casefold(), old), study)
             ]
             fix = "Use another --out, or give the changed method another `label` in a study file."
         if differences:
@@ -148,7 +159,7 @@ class Manifest(BaseModel):
             if self.scans != earlier.scans:
                 yield f"the data had {earlier.scans:,} scans, and now has {self.scans:,}"
             else:
-                yield "the content or the label of some scans has changed"
+                yield "the content or the label of some scans has changed, or the order of their names"
         elif self.seed != earlier.seed:
             yield f"the seed was {earlier.seed}, and is now {self.seed}"
         elif self.split_digest != earlier.split_digest:

@@ -50,7 +50,7 @@ class Loop:
         self.batch_size = min(settings.batch_size, len(scans))
         self.steps = len(scans) // self.batch_size + (len(scans) % self.batch_size > 1)
         self.loss = make_loss(settings, self.labels, classes)
-        self.optimizer = make_optimizer(settings, self.trained, classifier.head)
+        self.optimizer = make_optimizer(settings, self.trained, classifier.last_layers)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.dtype == torch.float16)
         self.norms = [
             (m, m.momentum) for m in self.trained.modules() if isinstance(m, nn.BatchNorm2d) and m.momentum

@@ -1,7 +1,7 @@
 """The loss, the optimiser and its learning rate."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -31,10 +31,10 @@ def make_loss(settings: TrainSettings, labels: Tensor, classes: int) -> Callable
 
 
 def make_optimizer(
-    settings: TrainSettings, module: nn.Module, head: nn.Module | None
+    settings: TrainSettings, module: nn.Module, last_layers: Iterable[nn.Module]
 ) -> torch.optim.Optimizer:
     """Each group's `share` is its part of the learning rate."""
-    in_head = set(head.parameters()) if head is not None else set()
+    in_head = {parameter for layer in last_layers for parameter in layer.parameters()}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in module.parameters():
         if parameter.requires_grad:

@@ -71,6 +71,20 @@ def test_the_written_settings_resolve_to_the_same_study(preset):
     assert again.document() == settings.document()
 
 
+@pytest.mark.parametrize("first", ["hctnet", "glaucoma-cnn"])
+def test_a_method_that_joins_a_written_study_gets_its_own_recipe_and_what_was_given_for_all(first):
+    written = resolve({"preset": "paper"}, {"train.batch_size": 4}, first).document()
+    added = ["inception-transfer", "vit", "timm:vit_small_patch14_dinov2.lvd142m"]
+    expected = resolve({"preset": "paper"}, {"train.batch_size": 4}, added)
+    assert resolve(written, methods=added).entries == expected.entries
+    with pytest.raises(InputError, match="--preset has no effect"):
+        resolve(written, {"preset": "small"})
+
+
+def test_null_unsets_a_list():
+    assert resolve({"noise": {"psnr": 20}}, {"noise.psnr": None}).noise.psnr == ()
+
+
 def test_flags_may_silence_settings_of_a_sound_file():
     document = resolve({"preset": "small"}).document()
     assert only(document, methods="resnet50", epochs=3).train.epochs == 3

@@ -1,3 +1,4 @@
+import itertools
 import shutil
 
 import pytest
@@ -47,6 +48,25 @@ def test_a_users_network_is_known_by_all_the_source_that_it_imports(tmp_path, mo
     assert find_start(entry).digest == first
     (tmp_path / "my_blocks.py").write_text("WIDTH = 2\n")
     assert find_start(entry).digest != first
+
+
+def test_a_users_network_is_known_by_the_weights_and_the_library_that_it_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (library := tmp_path / "elsewhere" / "lab_blocks").mkdir(parents=True)
+    monkeypatch.syspath_prepend(library.parent)
+    (tmp_path / "thin.py").write_text(
+        "import json, torch\nfrom lab_blocks.stem import make\nSTART = 'w.pt'\n"
+    )
+    entry, digests = Entry(label="mine", method="thin:build"), set()
+    for file, text in itertools.product((library / "stem.py", tmp_path / "w.pt"), ("make = 1", "make = 2")):
+        file.write_text(text)
+        digests.add(find_start(entry).digest)
+    assert len(digests) == 4
+
+
+def test_pretrained_weights_of_no_model_are_refused():
+    with pytest.raises(InputError, match="timm has no pretrained model 'nope'"):
+        find_start(Entry(label="nope", method="timm:nope", model={"pretrained": True}))
 
 
 def test_a_module_that_is_not_there_is_named():

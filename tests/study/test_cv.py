@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -82,6 +83,36 @@ def test_adding_a_method_trains_only_that_method_and_keeps_the_others(copy, phan
     assert list(study.summary.methods) == ["hctnet", "vit"]
     cross_validate(phantom_folder, copy, config=copy / "study.yaml", dry_run=True, quiet=True)
     assert "label: hctnet" in (copy / "study.yaml").read_text()
+
+
+def test_an_added_method_keeps_the_studys_repeats_noise_and_report(copy, phantom_folder, tiny, trained):
+    private = tiny["settings"] | {"report.examples": False, "report.metric": "os"}
+    cross_validate(phantom_folder, copy, repeats=2, quiet=True, **tiny | {"settings": private})
+    summary = cross_validate(phantom_folder, copy, methods="vit", quiet=True, **tiny).summary
+    assert (len(summary.methods["vit"].runs), summary.verdict.metric) == (6, "os")
+    assert [noisy.psnr for noisy in summary.noise["vit"]] == [20]
+    assert "image/jpeg" not in (copy / "report.html").read_text()
+    trained.clear()
+    cross_validate(phantom_folder, copy, config=copy / "study.yaml", quiet=True)
+    assert trained == []
+    with pytest.raises(InputError, match="had more repeats"):
+        cross_validate(phantom_folder, copy, repeats=1, quiet=True, **tiny)
+
+
+def test_a_mistaken_command_leaves_a_finished_study_as_it_was(copy, phantom_folder, tiny, trained):
+    before = summary_of(copy)
+    with pytest.raises(InputError, match="timm has no model"):
+        cross_validate(phantom_folder, copy, methods="timm:resnet81", quiet=True, **tiny)
+    report(copy)
+    assert summary_of(copy) == before
+    assert "resnet81" not in (copy / "study.yaml").read_text()
+    with (
+        patch("hctnet_ray.study.cv.conduct", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        cross_validate(phantom_folder, copy, repeats=20, quiet=True, **tiny)
+    cross_validate(phantom_folder, copy, quiet=True, **tiny)
+    assert (trained, summary_of(copy)) == ([], before)
 
 
 @pytest.mark.parametrize(
@@ -187,9 +218,11 @@ def test_results_whose_runs_were_deleted_are_not_taken_for_another_studys(
 
 
 def test_another_psnr_joins_the_earlier_ones(copy, phantom_folder, tiny, trained):
+    earlier = {path: path.stat().st_mtime_ns for path in copy.glob("runs/*/test-20dB.parquet")}
     study = cross_validate(
-        phantom_folder, copy, quiet=True, **tiny | {"settings": tiny["settings"] | {"noise.psnr": 30}}
+        phantom_folder, copy, quiet=True, **tiny | {"settings": tiny["settings"] | {"noise.psnr": [20, 30]}}
     )
+    assert earlier and {path: path.stat().st_mtime_ns for path in earlier} == earlier
     assert (sorted(noisy.psnr for noisy in study.summary.noise["hctnet"]), trained) == ([20, 30], [])
 
 
