@@ -20,7 +20,14 @@ def replacing(path: Path) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
+        temporary.touch()
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        usual = temporary.stat().st_mode
         yield temporary
+        if temporary.stat().st_mode != usual:  # safetensors makes files that colleagues cannot read
+            temporary.chmod(usual)
         with temporary.open("rb") as file:  # or a machine that loses power may keep the name alone
             os.fsync(file.fileno())
         temporary.replace(path)

@@ -11,10 +11,14 @@ from hctnet_ray.preprocessing.decode import Unreadable, check_limits, to_levels
 NAME = "DICOM"
 # Exports hold these beside their B-scans: photographs, thickness maps, en face images, segmentations.
 _OTHER_MODALITIES = {"OP", "OPM", "OPTENF", "OPTBSV", "OPV", "OAM", "SEG", "DOC", "SR", "XC"}
-_OTHER_CLASSES = {"1.2.840.10008.5.1.4.1.1.66", "1.2.840.10008.1.3.10"}  # a vendor's raw data; DICOMDIR
+_OTHER_CLASSES = {
+    "1.2.840.10008.5.1.4.1.1.66",  # a vendor's raw data
+    "1.2.840.10008.5.1.4.1.1.104.1",  # PDF
+    "1.2.840.10008.1.3.10",  # DICOMDIR
+}
 _TAGS = (
     "Modality PatientID ImageLaterality Laterality NumberOfFrames Rows Columns "
-    "PhotometricInterpretation BitsStored"
+    "PhotometricInterpretation BitsStored BurnedInAnnotation"
 )
 
 
@@ -67,7 +71,8 @@ def _tags(path: Path) -> Any:
 
 def _header(tags: Any) -> Header:
     kind = tags.file_meta.get("MediaStorageSOPClassUID")
-    if kind in _OTHER_CLASSES or tags.get("Modality") in _OTHER_MODALITIES:
+    is_printout = tags.get("BurnedInAnnotation") == "YES"  # its pixels show the patient's name
+    if is_printout or kind in _OTHER_CLASSES or tags.get("Modality") in _OTHER_MODALITIES:
         return Header(frames=0)
     frames = int(tags.get("NumberOfFrames") or 1)
     check_limits(frames, tags.Rows, tags.Columns)

@@ -13,6 +13,7 @@ from hctnet_ray.data.dataset import MASKS, SYNTHETIC_MARK, Dataset
 from hctnet_ray.data.folders import list_files, without_second_copy
 from hctnet_ray.data.layouts import (
     SUBSETS,
+    classes_in_doubt,
     has_class_folders,
     is_mask,
     read_layout,
@@ -161,18 +162,16 @@ def _frames(root: Path, files: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
     opened = files["file"][~files["file"].str.lower().str.rstrip().str.endswith(ONE_FRAME)]
     headers = {file: read_header(root / file) for file in dict.fromkeys(opened.tolist())}
     counts = np.ones(len(files), np.int64)
-    patients, eyes = np.full((2, len(files)), "", object)
+    patients = np.full(len(files), "", object)
     have_ids = any(header.patient for header in headers.values())
     for row, file in opened.items():
         header = headers[file]
-        counts[row], eyes[row] = header.frames, header.eye
+        counts[row] = header.frames
         # A damaged file is for the audit to report, and must not make the patients look unknown.
         patients[row] = file if header.damaged and have_ids else header.patient
     if empty := (counts == 0).sum():
         notes.append(f"Files left out, as they hold no B-scan (photographs, reports, other XML): {empty:,}.")
     files["header"] = pd.Series(patients, dtype=str)
-    if "eye" not in files and eyes.any():
-        files["eye"] = pd.Series(eyes, dtype=str)
     if (counts > 1).any() and "volume" not in files:
         files["volume"] = files["file"]
 
@@ -187,6 +186,9 @@ def _frames(root: Path, files: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
         scans.loc[several, "frame"] = [f"#{frame}" for frame in number[several].tolist()]
     if named.any():
         number[np.repeat(named, counts)] = scans["frame"][np.repeat(named, counts)].str[1:].astype(int)
+    if "eye" not in scans and any(header.eye or header.eyes for header in headers.values()):
+        frames = zip(scans["file"].tolist(), number.tolist(), strict=True)
+        scans["eye"] = [headers[file].eye_of(frame) if file in headers else "" for file, frame in frames]
     scans["image"] = scans["file"] + scans["frame"]
     if named.any() and (twice := scans["image"].duplicated()).any():
         raise InputError(f"The table names {some(scans['image'][twice])} and also its whole file. Keep one.")
@@ -211,6 +213,11 @@ def _listed_patients(
 def _label_by_folder(
     scans: pd.DataFrame, layout: pd.DataFrame, labelled: bool, notes: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
+    if labelled and classes_in_doubt(layout):
+        raise InputError(
+            f"The classes may be folders such as {some(layout['above'][layout['above'] != ''])}, or those in "
+            "them. Give a table with the columns image and label, as DATA or with --set data.table=FILE."
+        )
     strays = layout["label"] == ""
     if labelled and 0 < strays.sum() <= min(_MAX_STRAYS, (~strays).sum()):
         notes.append(f"Pictures left out, as they lie outside the class folders: {strays.sum()}.")

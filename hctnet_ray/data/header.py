@@ -13,10 +13,15 @@ class Header:
     patient: str = ""
     eye: str = ""
     """OD, OS or unknown."""
+    eyes: tuple[str, ...] = ()
+    """Each frame's, if they differ."""
     parts: tuple[Path, ...] = ()
     """The other files that belong to this one: an XML export's images, its localizer included."""
     damaged: bool = False
     """It counts as one scan, of no known patient, so that the audit reports it with all the others."""
+
+    def eye_of(self, frame: int) -> str:
+        return self.eyes[frame] if frame < len(self.eyes) else self.eye
 
 
 def eye_from(laterality: str) -> str:

@@ -11,7 +11,8 @@ from hctnet_ray.preprocessing.decode import Unreadable, check_limits, decode
 
 NAME = "Heidelberg XML"
 MAX_BYTES = 64 * 2**20
-_IMAGES = "BODY/Patient/Study/Series/Image"
+_SERIES = "BODY/Patient/Study/Series"
+_IMAGES = f"{_SERIES}/Image"
 
 
 def read_header(path: Path) -> Header:
@@ -21,11 +22,13 @@ def read_header(path: Path) -> Header:
         return Header(parts=tuple(sorted(path.parent.glob("*.[tT][iI][fF]*"))), damaged=True)
     if export is None:
         return Header(frames=0)
-    eyes = {eye_from(side.text or "") for side in export.iterfind("BODY/Patient/Study/Series/Laterality")}
+    series = export.iterfind(_SERIES)
+    eyes = tuple(eye_from(one.findtext("Laterality", "")) for one in series for _ in _b_scans(one, "Image"))
     return Header(
-        frames=len(_b_scans(export)),
+        frames=len(eyes),
         patient=export.findtext("BODY/Patient/PatientID", "").strip(),
-        eye=eyes.pop() if len(eyes) == 1 else "",
+        eye=eyes[0] if len(set(eyes)) == 1 else "",
+        eyes=eyes * (len(set(eyes)) > 1),
         parts=tuple(_files(path, export.findall(_IMAGES))),
     )
 
@@ -60,10 +63,8 @@ def _parse(path: Path) -> ElementTree.Element | None:
     return export
 
 
-def _b_scans(export: ElementTree.Element) -> list[ElementTree.Element]:
-    return [
-        image for image in export.iterfind(_IMAGES) if image.findtext("ImageType/Type", "").strip() == "OCT"
-    ]
+def _b_scans(export: ElementTree.Element, path: str = _IMAGES) -> list[ElementTree.Element]:
+    return [image for image in export.iterfind(path) if image.findtext("ImageType/Type", "").strip() == "OCT"]
 
 
 def _files(path: Path, images: list[ElementTree.Element]) -> list[Path]:

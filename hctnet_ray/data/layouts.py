@@ -19,7 +19,7 @@ KNOWN_CLASSES = ("amd", "cnv", "dme", "drusen", "glaucoma", "healthy", "normal")
 _OCT2017_NAME = r"(?is)^(?:.*/)?(CNV|DME|DRUSEN|NORMAL)-(\d+)-\d+(?: ?\(\d+\)| [^/]*)?\.\w+\s*$"
 _SRINIVASAN_FOLDER = re.compile(r"(AMD|DME|NORMAL)\d+", re.IGNORECASE)
 _FOLD = re.compile(r"fold[ _-]?\d+", re.IGNORECASE)
-_MASK = r"(?i)(?:^|/)(?:masks?|segmentations?)/|[/ _-]mask\.\w+$"
+_MASK = r"(?i)(?:^|/)(?:masks?|segmentations?)/(?!(?:.*/)?images?/)|[/ _-]mask\.\w+$"
 
 
 def read_layout(files: pd.Series) -> pd.DataFrame:
@@ -63,15 +63,23 @@ def without_x_rays(files: list[str], notes: list[str]) -> list[str]:
 
 
 def is_mask(files: pd.Series) -> pd.Series:
-    """Whether each file is a segmentation by its name or folder. If all look so, that is a wrapper's name."""
+    """Whether each file is a segmentation by its name or folder. If nearly all are, that is a wrapper."""
     masks = files.str.contains(_MASK)
-    return masks & (not masks.all())
+    return masks & bool(masks.mean() < 0.9)
 
 
 def has_class_folders(labels: pd.Series, layout: pd.DataFrame) -> bool:
     """Whether the first folders are classes, given labels that may have come from a table."""
     classes = {"", *KNOWN_CLASSES, *map(value_key, labels.unique())}
     return all(value_key(top) in classes for top in layout["top"].unique())
+
+
+def classes_in_doubt(layout: pd.DataFrame) -> bool:
+    """Whether the folders that were taken for sites may be the classes, or some of them hold none."""
+    below = layout.loc[layout["above"] != "", "label"].unique()
+    at_top = layout.loc[layout["above"] == "", "label"].unique()
+    known = {name for name in below if name.lower() in KNOWN_CLASSES or name in at_top}
+    return "" in below or len(known) < min(2, len(below))
 
 
 def renamed_classes(files: pd.Series, labels: pd.Series) -> int:

@@ -15,11 +15,12 @@ _DATE = r"(?:19|20)\d\d[-_.]\d\d(?:[-_.]\d\d)?|\d\d[-_.]\d\d[-_.](?:19|20)\d\d"
 _VISIT = r"baseline|follow[ _-]?up|(?:visit|week|month|year|day|session)(?:[ _-]?\d+)?"
 _PLACE = r"macula|dis[ck]|onh"
 _BARE_DATE = r"(?<=\d[ _-])(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"  # only after a number, or it may be the id
-# A word beside a patient's id in the name of a folder for one eye or visit.
+# What stands beside a patient's id in the name of a folder for one eye or visit.
 _EXAMINATION = re.compile(
-    r"(?i)(?:^|[ _.(-]+|(?<=\d)(?=[a-z]))"
-    rf"(?:{_EYE}|{_VISIT}|{_DATE}|{_BARE_DATE}|{_PLACE}|v\d+|copy)\)?(?=[ _.(-]|$)"
+    r"(?i)^(?:o[ds]|left|right)[ _.-]+(?=.*\d)|"
+    rf"(?:(?:[ _.(-]+|(?<=\d)(?=[a-z]))(?:{_EYE}|{_VISIT}|{_DATE}|{_BARE_DATE}|{_PLACE}|v\d+|copy)\)?)+$"
 )
+_DATED = re.compile(r"^(?:19|20)\d\d[-_.]\d\d[-_.]\d\d[ _.-]+")
 _SORTING = (
     rf"(?:{_EYE}|{_VISIT}|{_DATE}|{_PLACE}|images?|imgs?|(?:b[ _-]?)?scans?|oct|data|raw|dicom|"
     r"originals?|augmented|(?:pre)?processed|cropped|resized|masks?|old|new|extra|misc|jpe?gs?|pngs?|tiffs?|"
@@ -54,7 +55,7 @@ def tell_patients(
     patients = sources[source]
     unknown = patients == ""
     if source == "the folders" and settings.patient == "auto":
-        patients = _across_examinations(patients, notes)
+        patients = across_examinations(patients, notes)
     unified = one_spelling(patients)
     if merged := patients.nunique() - unified.nunique():
         notes.append(f"Patient ids merged with one that differs only in letter case or spacing: {merged:,}.")
@@ -72,7 +73,15 @@ def without_examination(folder: str) -> str:
     return _EXAMINATION.sub("", folder).strip(" _.-") or folder
 
 
-def _across_examinations(folders: pd.Series, notes: list[str]) -> pd.Series:
+def may_be_patients(folders: pd.Series) -> bool:
+    """Not if they sort by eye or scanner. After a date, an equal id may be one patient or a day's first."""
+    names = folders.drop_duplicates()
+    undated = [without_examination(_DATED.sub("", name)) for name in names.tolist() if _DATED.match(name)]
+    dated = {without_examination(name) for name in names.tolist() if _DATED.match(name)}
+    return not names.str.match(_NO_PATIENT).any() and len(set(undated)) == len(dated)
+
+
+def across_examinations(folders: pd.Series, notes: list[str]) -> pd.Series:
     """`17_OD`, `OS_17` and `17 visit 2` are the patient `17`. A lone folder keeps its name."""
     names = pd.Series(folders.unique(), dtype=str)
     stems = pd.Series(list(map(without_examination, names.tolist())), dtype=str)
@@ -99,8 +108,7 @@ def _sources(scans: pd.DataFrame, layout: pd.DataFrame, settings: DataSettings) 
     if "patient" in scans:
         return {"the table": scans["patient"]}
     sources = {"the names": layout["named"]}
-    sorting = folders.drop_duplicates().str.match(_NO_PATIENT).any()
-    if in_classes and not sorting and layout["above"].nunique() <= _MOST_SITES:
+    if in_classes and may_be_patients(folders) and layout["above"].nunique() <= _MOST_SITES:
         sources["the folders"] = folders
     return sources if settings.trust == "folders" else sources | {"the headers": scans["header"]}
 

@@ -22,11 +22,11 @@ class Boundaries:
 
 
 def read_boundaries(root: Path, image: str) -> Boundaries | None:
-    """The boundaries in a Heidelberg `.vol` file; None for other formats, or if it was not segmented."""
+    """The boundaries in a Heidelberg `.vol` file; None for other formats."""
     name, frame = split_frame(image)
     if vendor_of(root / name) is not heidelberg_vol:
         return None
     with reading(image):
         layers, pixel_um = heidelberg_vol.read_layers(root / name, frame or 0)
     ilm, bm, rnfl = np.vstack([layers, np.full((3, layers.shape[1]), np.nan)])[:3]
-    return None if np.isnan(ilm).all() else Boundaries(ilm, rnfl, bm, pixel_um)
+    return Boundaries(ilm, rnfl, bm, pixel_um)

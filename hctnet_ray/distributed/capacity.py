@@ -13,7 +13,7 @@ from hctnet_ray.reporting.wording import plural
 GIB = 2**30
 RUN_OVERHEAD = 1.5 * GIB  # Ray Train's processes and torch itself
 CUDA_CONTEXT = 0.7 * GIB
-MOST_PER_GPU = 4  # processes take turns on a GPU, so more only fill its memory
+MOST_PER_GPU = 5  # a usual study at once. Processes take turns on a GPU, so more only fill its memory
 THREADS_PER_GPU_RUN = 4
 
 
@@ -92,16 +92,30 @@ def this_machine() -> Node:
 
 
 def place(
-    nodes: Sequence[Node], asked: ResourceSettings, runs: int, memory: float = 0, gpu_memory: float = 0
+    nodes: Sequence[Node],
+    asked: ResourceSettings,
+    runs: int,
+    memory: float = 0,
+    gpu_memory: float = 0,
+    left: int = 0,
 ) -> Placement:
-    """`memory` is what the largest run needs on its device, and `gpu_memory` what a card has."""
+    """`memory` is what the largest run needs on its device, and `gpu_memory` what a card has.
+
+    Cores are shared among all `runs`, and cards among those that are `left`.
+    """
     gpus, workers = sum(node.gpus for node in nodes), asked.workers
     on_gpu = gpus > 0 if asked.gpus_per_run is None else asked.gpus_per_run > 0
+
+    def by_memory(node: Node) -> int:
+        return max(workers, int(node.memory / (RUN_OVERHEAD + (0 if on_gpu else memory / workers))))
+
     # Workers of one run cannot share a GPU.
     gpu_share = float(on_gpu and (workers > 1 or asked.gpus_per_run or 0))
     if on_gpu and not gpu_share:
         fit = int(0.85 * gpu_memory / (memory + CUDA_CONTEXT))
-        per_gpu = max(1, min(fit, MOST_PER_GPU, math.ceil(runs / gpus)))
+        # Ray fills one card before the next, so shares that cannot all be used would leave cards idle.
+        fed = sum(min(node.cpus // (asked.cpus_per_run or 1), by_memory(node)) for node in nodes if node.gpus)
+        per_gpu = max(1, min(fit, MOST_PER_GPU, math.ceil((left or runs) / gpus), fed // gpus))
         gpu_share = math.floor(100 / per_gpu) / 100
     least = Share(asked.cpus_per_run or 1, gpu_share, workers)
     if sum(node.room_for(least) for node in nodes) < workers:
@@ -111,9 +125,6 @@ def place(
             f"{plural(max(node.cpus for node in nodes), 'core')}. Lower --gpus-per-run "
             "(0 trains on the CPU), resources.cpus_per_run or resources.workers_per_run."
         )
-
-    def by_memory(node: Node) -> int:
-        return max(workers, int(node.memory / (RUN_OVERHEAD + (0 if on_gpu else memory / workers))))
 
     def total(cpus: int) -> int:
         rooms = (min(node.room_for(Share(cpus, gpu_share)), by_memory(node)) for node in nodes)

@@ -1,6 +1,7 @@
 """What each Ray Train worker of a run does."""
 
 import gc
+import os
 import socket
 import traceback
 from typing import TYPE_CHECKING
@@ -26,6 +27,8 @@ class RunFailed(Exception):
 def train_fold(stored: ray.ObjectRef, share: Share, home: "Home") -> None:
     """`stored` is the run."""
     gc.set_threshold(RARE_COLLECTIONS)
+    if not share.gpus:  # Ray shows it every card, and torch's optimisers would take memory on the first
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     try:
         from hctnet_ray.distributed.visit import visiting
         from hctnet_ray.runs.execute import execute

@@ -32,7 +32,7 @@ class Score:
     pooled: float  # from the summed counts of all runs
     influence: np.ndarray  # (patients,) how far the mean falls when a patient is left out
     shares: np.ndarray  # (patients,) weights in the mean, which add up to 1
-    credits: np.ndarray  # (patients,) contributions, which add up to the mean
+    tallies: np.ndarray  # (parts, patients) their mean numerators and denominators
 
     @property
     def trainings(self) -> np.ndarray:
@@ -56,7 +56,7 @@ def score(cells: Cells, numerators: np.ndarray, denominators: np.ndarray) -> Sco
     starts = np.searchsorted(cells.run, np.arange(len(cells.runs)))
     counts, totals = np.add.reduceat(numerators, starts), np.add.reduceat(denominators, starts)
     fractions, scales = divide(counts, totals), divide(cells.weights[:, None], totals)
-    influence, shares, credits = np.zeros((3, cells.patients))
+    influence, shares = np.zeros((2, cells.patients))
     # Patients are measured against the mean of all runs, since a fold may hold a single one of a class.
     for term, centre in enumerate(cells.weights @ fractions):
         scale = scales[:, term][cells.run]
@@ -67,15 +67,22 @@ def score(cells: Cells, numerators: np.ndarray, denominators: np.ndarray) -> Sco
         alone = share > 1 - ROUNDING  # without a class's only patient, nothing is known of it: say a half
         influence += np.where(alone, centre - 0.5, (credit - centre * share) / np.where(alone, 1, 1 - share))
         shares += share
-        credits += credit
+    weights = cells.weights[cells.run]
+    tallies = [
+        np.bincount(cells.patient, part * weights, cells.patients)
+        for part in (*numerators.T, *denominators.T)
+    ]
     terms, pooled = totals.shape[1], divide(counts.sum(0), totals.sum(0)).mean()
-    return Score(cells, fractions.mean(1), float(pooled), influence / terms, shares / terms, credits / terms)
+    return Score(
+        cells, fractions.mean(1), float(pooled), influence / terms, shares / terms, np.array(tallies)
+    )
 
 
 def average(scores: Sequence[Score]) -> Score:
     """The mean of several scores of the same runs."""
-    parts = zip(*((s.runs, s.pooled, s.influence, s.shares, s.credits) for s in scores), strict=True)
-    return Score(scores[0].cells, *(np.mean(part, 0) for part in parts))
+    parts = zip(*((s.runs, s.pooled, s.influence, s.shares) for s in scores), strict=True)
+    runs, pooled, influence, shares = (np.mean(part, 0) for part in parts)
+    return Score(scores[0].cells, runs, pooled, influence, shares, np.vstack([s.tallies for s in scores]))
 
 
 def interval(score: Score) -> Interval:
@@ -107,7 +114,7 @@ def difference(a: Score, b: Score) -> Difference:
         p, reach = 1, _unseen(shares)
     # A gap that lies in a handful of patients has too little spread to judge by: they may all have
     # fallen one way by luck. No exact test could give a smaller p than that of so many coins.
-    luck = min(2 * 0.5 ** np.count_nonzero(abs(a.credits - b.credits) > ROUNDING), 1)
+    luck = min(2 * 0.5 ** np.count_nonzero((abs(a.tallies - b.tallies) > ROUNDING).any(0)), 1)
     p, reach = max(p, luck), max(reach, abs(value) * (luck >= ALPHA))
     return Difference(value, (float(max(value - reach, -1)), float(min(value + reach, 1))), float(p))
 

@@ -37,7 +37,8 @@ class Segmentation:
 def segment(root: Path, files: ScanFiles, scan: np.ndarray, settings: FeatureSettings) -> Segmentation:
     retina, rnfl, pixel_um = np.zeros(scan.shape, bool), None, settings.pixel_um
     if vendor := read_boundaries(root, files.image):
-        retina, rnfl = _between(vendor.ilm, vendor.bm, len(scan)), vendor.rnfl - vendor.ilm
+        if not np.isnan(vendor.ilm).all():
+            retina, rnfl = _between(vendor.ilm, vendor.bm, len(scan)), vendor.rnfl - vendor.ilm
         pixel_um = vendor.pixel_um if vendor.pixel_um > 0 else pixel_um
     if files.mask:
         rnfl, layers = _layers(_read_mask(root, files.mask, scan.shape), files.mask, settings)
@@ -70,6 +71,9 @@ def _layers(mask: np.ndarray, name: str, settings: FeatureSettings) -> tuple[np.
             f"features.rnfl_values is {list(settings.rnfl_values)}, which marks {share:.0%} of the mask "
             f"{name} as RNFL. Set it to the RNFL's value; the mask holds {np.unique(mask).tolist()}."
         )
+    if 0 in settings.rnfl_values:  # black that runs in from the top or the bottom is padding
+        for rows in filter(lambda rows: rows[0].any(), (rnfl, rnfl[::-1])):
+            rows &= ~np.logical_and.accumulate(rows)
     others = _equals_any(mask, settings.retina_values) & ~rnfl
     choroid = _equals_any(mask, settings.choroid_values) & ~rnfl & ~others
     tissue = rnfl | others

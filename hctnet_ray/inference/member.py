@@ -49,6 +49,11 @@ class Member:
             entry = entry.changed({f"features.{name}": value for name, value in masks.items()})
         return cls(folder, Description.read(folder), entry, model, familiarity, device)
 
+    def strangeness(self, inputs: Inputs, count: int) -> np.ndarray:
+        """Above 1, a scan is unlike the training data."""
+        distances = self.familiarity.strangeness(inputs, np.arange(count))
+        return np.where(self.model.out_of_range(inputs), np.inf, distances)
+
     def probabilities(self, inputs: Inputs, count: int) -> np.ndarray:
         """Uncalibrated. A CPU's cores each take some scans, which beats sharing every layer among them."""
         threads, rows = torch.get_num_threads(), np.arange(count)

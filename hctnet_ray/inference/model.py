@@ -154,13 +154,13 @@ class TrainedModel:
         readable = [reading for reading in readings if isinstance(reading, Reading)]
         places = np.flatnonzero([isinstance(reading, Reading) for reading in readings])
         by_member = np.full((len(self.members), len(scans), len(self.classes)), np.nan, np.float32)
-        strangeness, rows = np.zeros(by_member.shape[:2]), np.arange(len(readable))
+        strangeness = np.zeros(by_member.shape[:2])
         for index, member in enumerate(self.members if readable else ()):
             inputs = inputs_of(readable, member.entry, member.description.facts.get("kept_features", ()))
             by_member[index, places] = calibrate(
-                member.probabilities(inputs, len(rows)), self.temperatures[index]
+                member.probabilities(inputs, len(readable)), self.temperatures[index]
             )
-            strangeness[index, places] = member.familiarity.strangeness(inputs, rows)
+            strangeness[index, places] = member.strangeness(inputs, len(readable))
         if not np.isfinite(by_member[:, places]).all():
             raise InputError(
                 f"The models in {self.folder} give probabilities that are not numbers. Copy it again."

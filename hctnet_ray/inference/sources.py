@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from hctnet_ray.config.data import DataSettings
-from hctnet_ray.data.columns import value_key
+from hctnet_ray.data.columns import some, value_key
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.discovery import ONE_FRAME, find_dataset
+from hctnet_ray.data.header import eye_from
 from hctnet_ray.data.layouts import KNOWN_CLASSES
-from hctnet_ray.data.scans import read_scan, reading, split_frame
+from hctnet_ray.data.patients import across_examinations, may_be_patients
+from hctnet_ray.data.scans import read_header, read_scan, reading, split_frame, vendor_of
 from hctnet_ray.errors import InputError
 from hctnet_ray.preprocessing.decode import decode
 
@@ -69,7 +71,12 @@ def list_scans(
         sources = [sources]
     given, notes = list(sources), list[str]()
     parts: list[Scan | tuple[Dataset, str]] = []
+    passed = _no_scans([Path(s) for s in given if isinstance(s, str | PathLike)]) if len(given) > 1 else set()
+    if passed:
+        notes.append(f"Files left out, as they hold no B-scan or belong to an export: {len(passed):,}.")
     for index, source in enumerate(given):
+        if isinstance(source, str | PathLike) and Path(source) in passed:
+            continue
         if isinstance(source, np.ndarray) and not per:
             parts.append(Scan(str(index), array=source))
         elif isinstance(source, str | PathLike):
@@ -82,6 +89,14 @@ def list_scans(
         raise InputError("No scan was given. Name a file, a folder or a table.")
     paths = [Path(source).expanduser() for source in given if not isinstance(source, np.ndarray)]
     return Listing(parts, list(dict.fromkeys(notes)), [path.resolve() for path in paths if path.is_dir()])
+
+
+def _no_scans(paths: Sequence[Path]) -> set[Path]:
+    """A shell's pattern also names an export's photographs, and the images that its XML lists."""
+    files = (path for path in paths if path.suffix.lower() not in ONE_FRAME and path.is_file())
+    headers = {path: read_header(path) for path in files if vendor_of(path)}
+    parts = {part for header in headers.values() for part in header.parts}
+    return {path for path in paths if path in parts or (path in headers and not headers[path].frames)}
 
 
 def _is_one(array: np.ndarray) -> bool:
@@ -136,9 +151,17 @@ def _patients(
         # Some files may tell their patient, as long as no folder then holds two.
         partly = (patients == "").any() and patients[patients != ""].groupby(firsts).nunique().le(1).all()
         in_folders = known.isdisjoint(map(value_key, tops.unique())) and images.str.contains("/").all()
-        if in_folders and (guessed or partly):
-            notes.append("Each first folder was taken as one patient.")
-            return prefix + firsts
+        if in_folders and may_be_patients(firsts):
+            firsts = across_examinations(firsts, [])
+            if guessed or partly:
+                notes.append("Each first folder was taken as one patient.")
+                return prefix + firsts
+            homes = firsts[patients != ""].groupby(patients).nunique()
+            if not settings.trust and (homes > 1).any():
+                raise InputError(
+                    f"Files in several folders have one patient id, such as {some(homes.index[homes > 1])}. "
+                    "Say which is right: --set data.trust=folders or --set data.trust=headers."
+                )
     if (unknown := images[patients == ""]).size:
         raise InputError(
             f"The patient cannot be told for {len(unknown):,} of the scans, such as {unknown.iloc[0]!r}. "
@@ -149,7 +172,7 @@ def _patients(
 
 
 def _volumes(dataset: Dataset, prefix: str) -> pd.Series:
-    """A file of several scans, a table's `volume`, or else the scan's folder. Each patient has their own."""
+    """A file of several scans, a table's `volume`, or else the scan's folder, by patient and eye."""
     table = dataset.table
     rows = zip(table["image"], table["patient"], table.get("volume", [""] * len(table)), strict=True)
 
@@ -159,7 +182,9 @@ def _volumes(dataset: Dataset, prefix: str) -> pd.Series:
         volume = volume or f"{prefix}{image}".rpartition("/")[0] or dataset.root.name
         return volume if patient in ("", *volume.split("/")) else f"{patient}/{volume}"
 
-    return pd.Series([name(*row) for row in rows], table.index)
+    names = pd.Series([name(*row) for row in rows], table.index)
+    eyes = table["eye"].map(lambda side: eye_from(side) or side) if "eye" in table else names
+    return names.where(eyes.groupby(names).transform("nunique") == 1, (names + " " + eyes).str.rstrip())
 
 
 def _scans(dataset: Dataset, prefix: str) -> Iterator[Scan]:

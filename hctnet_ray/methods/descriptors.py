@@ -22,6 +22,7 @@ from hctnet_ray.methods.svm import Svm, SvmLearner
 
 LEARNED = "learned_"
 _STATISTICS = ("median", "mean", "scale")
+_STATED = ("rnfl_mean_um", "rnfl_mean_px", "age_years", "sex_code")  # in units or codes that the user gives
 
 
 class DescriptorMethod(Method):
@@ -45,7 +46,9 @@ class DescriptorMethod(Method):
 
     def load(self, weights: Weights, facts: Facts, device: torch.device, upstream: Model | None) -> Model:
         statistics = (weights[name].cpu().numpy() for name in _STATISTICS)
-        kept = Kept(facts["kept_features"], facts["candidates"], facts["fell_back"], *statistics)
+        kept = Kept(
+            facts["kept_features"], facts["candidates"], facts["fell_back"], facts["ranges"], *statistics
+        )
         own = {name: tensor.cpu() for name, tensor in weights.items() if name not in _STATISTICS}
         return DescriptorModel(kept, Svm(own, facts) if self._svm else Mlp(own, facts), upstream)
 
@@ -61,6 +64,7 @@ class Kept:
     names: list[str]
     candidates: int
     fell_back: bool
+    ranges: dict[str, list[float]]  # of those stated features whose kind was kept
     median: np.ndarray
     mean: np.ndarray
     scale: np.ndarray
@@ -72,7 +76,10 @@ class Kept:
         make_pipeline(imputer, scaler, selector).fit(frame.to_numpy(float), labels)
         keep = selector.get_support()
         statistics = (values[keep] for values in (imputer.statistics_, scaler.mean_, scaler.scale_))
-        return cls(list(frame.columns[keep]), frame.shape[1], selector.fell_back_, *statistics)
+        kinds = {name.partition("_")[0] for name in frame.columns[keep]}
+        stated = [name for name in _STATED if name in frame and name.partition("_")[0] in kinds]
+        ranges = {name: frame[name].agg(["min", "max"]).fillna(0).tolist() for name in stated}
+        return cls(list(frame.columns[keep]), frame.shape[1], selector.fell_back_, ranges, *statistics)
 
     def standardise(self, frame: pd.DataFrame) -> pd.DataFrame:
         if absent := [name for name in self.names if name not in frame]:
@@ -95,6 +102,13 @@ class DescriptorModel(Model):
         features = self.kept.standardise(_candidates(inputs, rows, self.upstream))
         return self.classifier.predict(Inputs(features=features), np.arange(len(rows)))
 
+    def out_of_range(self, inputs: Inputs) -> np.ndarray | bool:
+        """By over half the range."""
+        assert inputs.features is not None
+        ranges = self.kept.ranges.items()
+        far = [abs(inputs.features[name] - (low + high) / 2) > high - low for name, (low, high) in ranges]
+        return np.any(far, axis=0)
+
     def weights(self) -> Weights:
         statistics = {name: torch.tensor(getattr(self.kept, name)) for name in _STATISTICS}
         return self.classifier.weights() | statistics
@@ -108,6 +122,7 @@ class DescriptorModel(Model):
             "kept_features": self.kept.names,
             "candidates": self.kept.candidates,
             "fell_back": self.kept.fell_back,
+            "ranges": self.kept.ranges,
             "notes": [note] if self.kept.fell_back else [],
         }
 

@@ -40,6 +40,10 @@ class Model(ABC):
         """What the last layer sees, of shape (len(rows), features)."""
         raise NotImplementedError
 
+    def out_of_range(self, inputs: Inputs) -> np.ndarray | bool:
+        """For each row, whether what the user stated of it is far from all that was fitted on."""
+        return False
+
     @abstractmethod
     def weights(self) -> Weights: ...
 

@@ -35,8 +35,9 @@ class ScanClassifier(nn.Module):
         """Those that give the logits: what timm names so, or else the last with an output for each class."""
         if named := getattr(self.network, "get_classifier", lambda: None)():
             return list(named) if isinstance(named, tuple) else [named]
-        layers = (layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d))
-        return [layer for layer in layers if self.classes in (None, len(layer.weight))][-1:]
+        layers = [layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        fitting = [layer for layer in layers if self.classes in (None, len(layer.weight))]
+        return sorted(fitting, key=lambda layer: isinstance(layer, nn.Linear))[-1:]
 
     @property
     def head(self) -> nn.Linear | None:

@@ -11,7 +11,7 @@ from hctnet_ray.study.conduct import conduct, preview, require_resources
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.examples import write_examples
 from hctnet_ray.study.final import add_final, check_final
-from hctnet_ray.study.folder import forget_untrained, inherited, write_definition
+from hctnet_ray.study.folder import inherited, undone_if_refused, write_definition
 from hctnet_ray.study.manifest import Manifest
 from hctnet_ray.study.models import publish_models
 from hctnet_ray.study.options import Options, settings_from
@@ -47,7 +47,7 @@ def cross_validate(
         raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")
     require_resources(settings, output)
     preparation = prepare(data, output, settings, display)
-    with output.claimed() as folder:
+    with output.claimed() as folder, undone_if_refused(folder):
         settings = preparation.settings = inherited(settings, folder)
         runs = plan_runs(preparation, settings.entries)
         manifest = plan_manifest(preparation, runs)
@@ -59,11 +59,7 @@ def cross_validate(
         if dry_run:
             preview(preparation, runs)
             return Study(folder)
-        try:
-            return complete(preparation, runs, manifest, final)
-        except InputError:
-            forget_untrained(preparation.design, settings, manifest)
-            raise
+        return complete(preparation, runs, manifest, final)
 
 
 def complete(

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -80,6 +81,8 @@ class Display:
         more = ", and more as the cluster grows" * bool(placement.beyond and count > placement.at_once)
         each = f"each with {placement.share}{more}"
         self.row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, {each}")
+        if not (cluster or nodes[0].gpus) and Path("/dev/nvidia0").exists():
+            self.note("This machine has a GPU that torch cannot use. `hctnet doctor` says why.")
 
     def search(self, space: "Space", settings: StudySettings) -> None:
         limit = f" or {settings.tune.minutes:g} minutes" if settings.tune.minutes else ""

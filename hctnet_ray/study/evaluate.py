@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ import pandas as pd
 
 from hctnet_ray.config.catalogue import method_spec
 from hctnet_ray.config.data import DataSettings
+from hctnet_ray.config.features import FeatureSettings
 from hctnet_ray.config.report import ReportSettings
 from hctnet_ray.data.audit import audit
 from hctnet_ray.data.cache import cache_folder
@@ -91,10 +92,9 @@ def evaluate(
     checked.require_usable()
     dataset, members = checked.dataset, [member for model in models.values() for member in model.members]
     require_unseen([member.folder for member in members], dataset.table, settings.independent_ids)
-    identity = fingerprint(
-        dataset.table[["digest", "label"]].to_numpy().tolist(), merged, calibrated, masks or None
-    )
-    runs = [member.description.provenance.run for member in members]
+    scans = dataset.table[["digest", "label", "patient"]].to_numpy().tolist()
+    identity = fingerprint(scans, merged, calibrated)
+    runs = _answerers(members, dataset)
 
     with output.claimed([EVALUATION]) as folder:
         # An earlier evaluation may be repeated, or extended by more models.
@@ -140,6 +140,22 @@ def evaluate(
         summary = evaluation.write_report(folder, report)
     display.results(summary, output)
     return Study(folder, summary)
+
+
+def _answerers(members: Sequence[Member], dataset: Dataset) -> list[str]:
+    """Each member's run and, if it reads descriptors, the name that those have for these masks and ages."""
+
+    @cache
+    def described(settings: FeatureSettings) -> str:
+        from hctnet_ray.features.table import feature_path
+
+        return f" {feature_path(dataset, settings, cache_folder()).stem}"
+
+    return [
+        member.description.provenance.run
+        + (described(member.entry.features) if member.entry.needs_features else "")
+        for member in members
+    ]
 
 
 def _matched(dataset: Dataset, own: Sequence[str], label_map: Mapping[str, str]) -> tuple[Dataset, list[str]]:

@@ -1,5 +1,7 @@
 """The files that define a study."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,9 @@ from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file, write_study_file
 from hctnet_ray.data.tables import find_table, write_csv
+from hctnet_ray.errors import InputError
+from hctnet_ray.files import replacing
+from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.runs.identity import Design
 from hctnet_ray.study.manifest import NAME, Manifest
 
@@ -22,12 +27,13 @@ def stored_settings(folder: Path) -> StudySettings:
 def inherited(settings: StudySettings, folder: Path) -> StudySettings:
     """A command that adds to a study keeps its repeats, noise and report, unless it gives others."""
     earlier = earlier_manifest(folder)
-    done = [run for entry in earlier.entries for run in entry.with_results(folder)] if earlier else []
-    if not (done and (folder / "study.yaml").exists()):
+    done = {entry.label: entry.with_results(folder) for entry in earlier.entries} if earlier else {}
+    if not (any(done.values()) and (folder / "study.yaml").exists()):
         return settings
     stored = stored_settings(folder)
-    kept = {"repeats": 1 + max(run.repeat for run in done), "noise": stored.noise}
-    report = stored.report.model_copy(update=settings.report.model_dump(exclude_unset=True))
+    kept = {"repeats": 1 + max(run.repeat for runs in done.values() for run in runs), "noise": stored.noise}
+    gone = {} if done.get(stored.report.reference or "") else {"reference": None}
+    report = stored.report.model_copy(update=gone | settings.report.model_dump(exclude_unset=True))
     unset = {name: value for name, value in kept.items() if name not in settings.model_fields_set}
     return settings.model_copy(update=unset | {"report": report})
 
@@ -54,12 +60,22 @@ def write_definition(
     write_csv(design.splits.frame(design.dataset), folder / "splits.csv")
 
 
-def forget_untrained(design: Design, settings: StudySettings, manifest: Manifest) -> None:
-    """So that a refused method leaves no gap in an earlier study."""
-    if trained := {entry.label: entry for entry in manifest.entries if entry.has_results(design.study)}:
-        entries = tuple(entry for entry in settings.entries if entry.label in trained)
-        manifest = manifest.model_copy(update={"entries": list(trained.values())})
-        write_definition(design, settings.model_copy(update={"entries": entries}), manifest)
+@contextmanager
+def undone_if_refused(folder: Path) -> Iterator[None]:
+    """A command that is refused before it has trained anything leaves the study's definition as it was."""
+
+    def finished() -> int:
+        return sum(RunFolder.of(folder, path.name).finished for path in folder.glob("runs/*"))
+
+    paths = (folder / name for name in (NAME, "study.yaml", "splits.csv"))
+    before, count = {path: path.read_bytes() for path in paths if path.exists()}, finished()
+    try:
+        yield
+    except InputError:
+        for path, content in before.items() if finished() == count else ():
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+        raise
 
 
 def write_settings(path: Path, document: dict[str, Any], design: Design) -> None:

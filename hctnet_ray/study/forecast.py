@@ -1,5 +1,6 @@
 """Where a study's runs will train, and how long that should take."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from hctnet_ray.config.catalogue import is_factory
 from hctnet_ray.config.study import ResourceSettings
 from hctnet_ray.distributed.capacity import Node, Placement, place
+from hctnet_ray.distributed.device import is_out_of_memory
 from hctnet_ray.distributed.workers import Workers
 from hctnet_ray.errors import InputError
 from hctnet_ray.runs.run import Run
@@ -29,11 +31,11 @@ class Forecast:
 
 
 def forecast(
-    workers: Workers, pending: Sequence[Run], planned: int, resources: ResourceSettings, together: int = 1
+    workers: Workers, pending: Sequence[Run], planned: int, resources: ResourceSettings, together: int = 0
 ) -> Forecast:
     """Cores are shared among all `planned` runs, so that a resumed study computes as an unbroken one.
 
-    A worker holds the state of `together` runs at once.
+    In a search, `planned` counts trials, and a worker holds the state of `together` runs at once.
     """
     from hctnet_ray.runs.pace import Pace, measure_pace
 
@@ -53,17 +55,20 @@ def forecast(
             paces[label] = pace
         elif isinstance(pace, InputError):
             raise pace
+        elif re.search("CUDA|cuDNN|CUBLAS", str(pace)) and not is_out_of_memory(str(pace)):
+            raise InputError(f"The GPU cannot train {label}: {pace}\n`hctnet doctor` names the fix.")
         elif not is_factory(run.entry.method):  # a user's network fails in its runs, which keep the traceback
             size, batch = run.entry.input, run.entry.train.batch_size
             raise InputError(
                 f"{label} cannot train on batches of {batch} scans of {size.height}×{size.width}: {pace}\n"
                 "Change input.height and input.width, or train.batch_size."
             )
-    needs = [pace.held(together, networks[label].entry.train.cuda_graphs) for label, pace in paces.items()]
+    needs = [
+        pace.held(together or 1, networks[label].entry.train.cuda_graphs) for label, pace in paces.items()
+    ]
     memory = max(needs, default=0)
-    placement = place(
-        nodes, resources, planned, memory, min((p.gpu_memory for p in paces.values()), default=0)
-    )
+    card = min((pace.gpu_memory for pace in paces.values()), default=0)
+    placement = place(nodes, resources, planned, memory, card, left=0 if together else len(pending))
     if workers.grows:
         placement = replace(placement, crowd=0, beyond=MOST_ASKED)
     turns = (placement.per_gpu or 1) / placement.share.workers  # at worst, runs that share a GPU take turns

@@ -22,7 +22,7 @@ from hctnet_ray.study import conduct, optimism
 from hctnet_ray.study.cv import complete
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.final import check_final
-from hctnet_ray.study.folder import earlier_manifest, write_definition, write_settings
+from hctnet_ray.study.folder import earlier_manifest, inherited, write_definition, write_settings
 from hctnet_ray.study.forecast import Forecast, forecast
 from hctnet_ray.study.options import Options, settings_from
 from hctnet_ray.study.output import Output
@@ -87,26 +87,26 @@ def tune(
     if extractors and extractors != [base.upstream]:
         raise InputError("A search takes one method. Name it with --methods, and give each its own --out.")
     space = Space.around(base, settings.tune.space)
-    before = plan_runs(preparation, extractors)
-    untuned = plan_runs(preparation, [base.model_copy(update={"label": f"{base.label}-untuned"})])
-    check_final(final, [run.entry.label for run in (*before, *untuned)] + [base.label])
+    untuned = base.model_copy(update={"label": f"{base.label}-untuned"})
+    check_final(final, [entry.label for entry in (*extractors, base, untuned)])
     with output.claimed(), ExitStack() as stack:
         searches, workers = _plan_searches(preparation, space), None
         display.data(preparation.design, preparation.notes)
         display.search(space, settings)
         if unfinished := [planned for planned in searches if planned.search.has_more()]:
-            _begin(preparation, [*before, *plan_runs(preparation, [base]), *untuned])
+            _begin(preparation, plan_runs(preparation, [*extractors, base, untuned]))
             workers = stack.enter_context(conduct.workers_for(preparation))
             for planned in unfinished:
                 _search(preparation, workers, planned)
         _write_outcome(preparation, searches)
+        settings = preparation.settings = inherited(settings, output.folder)
         winners = [
             run
             for planned in searches
             for run in plan_runs(preparation, [planned.winner])
             if planned.outer in (None, run.fold)
         ]
-        runs = [*before, *winners, *untuned]
+        runs = [*plan_runs(preparation, extractors), *winners, *plan_runs(preparation, [untuned])]
         manifest = plan_manifest(preparation, runs)
         write_definition(preparation.design, settings, manifest, tuned=True)
         return complete(preparation, runs, manifest, final, workers)

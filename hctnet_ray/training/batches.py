@@ -45,7 +45,7 @@ class Scans:
 
 def _room(device: torch.device) -> float:
     free, total = torch.cuda.mem_get_info(device)
-    allowed = total * torch.cuda.get_per_process_memory_fraction(device)
+    allowed = total * torch.cuda.get_per_process_memory_fraction(device.index)
     return 0.7 * min(allowed - torch.cuda.memory_reserved(device), free)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from hctnet_ray.training.batches import Scans
 
 CPU_PIXELS = 8 * 224 * 224  # a CPU is fastest when a batch fits its cache
-GPU_BATCHES = 4  # without gradients, this many training batches fit where one did
+GPU_BATCHES = 3  # in 16 bits without gradients, so many take the memory of a training step; in fp32, one
 
 
 @torch.no_grad()
@@ -17,6 +17,7 @@ def over_scans(
 ) -> Tensor:
     """The results of `function` for all scans, in order, as fp32 on their device."""
     on_gpu = scans.device.type == "cuda"
-    size = GPU_BATCHES * training_batch if on_gpu else max(1, CPU_PIXELS // scans.store[0].size)
+    fitting = training_batch * (GPU_BATCHES if dtype else 1)
+    size = fitting if on_gpu else max(1, CPU_PIXELS // scans.store[0].size)
     with torch.autocast(scans.device.type, dtype, enabled=dtype is not None):
         return torch.cat([function(batch).float() for batch in scans.batches(size)])

@@ -2,6 +2,8 @@ import unicodedata
 
 import pytest
 
+from hctnet_ray.errors import InputError
+
 TREE = ["CNV/p1/a.png", "CNV/p1/b.JPG", "CNV/p2/a.png", "NORMAL/p3/a.png"]
 FOUND = [("p1", "CNV"), ("p1", "CNV"), ("p2", "CNV"), ("p3", "NORMAL")]
 OCT2017 = ["test/DME/DME-7-2.jpeg", "train/CNV/CNV-7-1.jpeg", "val/NORMAL/NORMAL-08-1.jpeg"]
@@ -69,8 +71,8 @@ def test_one_class_alone_keeps_its_patients(tmp_path, lay, find, cells):
 @pytest.mark.parametrize(
     ("aboves", "classes"),
     [
-        (("Bern", "Graz"), ("CNV", "CSR")),
-        (("train/Bern", "test/Graz"), ("CNV", "CSR")),
+        (("Bern", "Graz"), ("CNV", "CSR", "NORMAL")),
+        (("train/Bern", "test/Graz"), ("CNV", "CSR", "NORMAL")),
         (("train", "holdout"), ("sick", "well")),
         (("fold_1", "fold_2"), ("sick", "well")),
     ],
@@ -97,3 +99,13 @@ def test_a_mask_among_the_scans_is_no_scan(tmp_path, mask, lay, find, cells):
 
 def test_scans_under_a_wrapper_named_for_segmentation_are_kept(tmp_path, lay, find, cells):
     assert cells(find(lay(tmp_path, TREE, "segmentation"))) == FOUND
+    many = [f"Segmentation/CNV/p{n}/a.png" for n in range(10)]
+    assert len(find(lay(tmp_path / "many", [*many, "overview.png"]), patient="scan")) == 10
+
+
+@pytest.mark.parametrize(
+    "folders", ["CSR/normal CSR/lesion MH/normal MH/lesion", "A/AMD A/NORMAL B/AMD B/NORMAL C/CSR"]
+)
+def test_classes_that_may_lie_at_either_level_are_not_guessed(tmp_path, folders, lay, find):
+    with pytest.raises(InputError, match="The classes may be folders such as"):
+        find(lay(tmp_path, [f"{folder}/p{n}/a.png" for n, folder in enumerate(folders.split())]))

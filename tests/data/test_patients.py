@@ -19,6 +19,7 @@ FLAT = ["CNV/P1_a.png", "CNV/P1_b.png", "NORMAL/P2_a.png"]
         ["CNV/visit 1/a.png", "DME/visit 2/a.png"],
         ["CNV/left_eye_scans/a.png", "DME/OD 2021-03-04/a.png"],
         [f"p{n}/CNV/volume{n}{part}/a.png" for n in range(9) for part in "ab"],
+        ["CNV/2021-03-04 17 (OD)/a.png", "DME/2022-01-09 17 (OS)/a.png"],
         ["CNV/p1/a.png", "DME/p2/a.png", "DME/loose.png"],
     ],
 )
@@ -39,7 +40,7 @@ def test_patients_are_never_guessed(tmp_path, files, lay, find):
         ("17-left eye", "17-right eye"),
         ("17_2021-03-04_OD", "17_2022-01-09_OD"),
         ("OD_17", "OS_17"),
-        ("2021-03-04 17 (OD)", "2022-01-09 17 (OS)"),
+        ("17 (OD)", "17 (OS)"),
         ("17_20210304_OD_macula", "17_20220109_OD_disc"),
         ("17", "17 - Copy"),
     ],
@@ -49,6 +50,19 @@ def test_folders_for_a_patients_eyes_or_visits_are_one_patient(tmp_path, names, 
     lay(tmp_path, [f"CNV/{first}/a.png", "CNV/Carl/a.png", "CNV/18_OD/a.png", f"DME/{second}/a.png"])
     assert sorted(find(tmp_path).table["patient"]) == ["17", "17", "18_OD", "Carl"]
     assert find(tmp_path, patient="folder").table["patient"].nunique() == 4
+
+
+@pytest.mark.parametrize(
+    ("names", "patients"),
+    [
+        ("V001_OD V001_OS V002_OD V002_OS", 2),
+        ("2021-01-001 2022-01-001 V001_M V003_M Le_Anh Ou_Anh John_L_Smith John_R_Smith", 8),
+        ("2021-03-04_17_OD 2021-03-04_17_OS 2021-03-05_18_OD", 2),
+    ],
+)
+def test_an_id_that_looks_like_an_eye_or_a_visit_stays_an_id(tmp_path, names, patients, lay, find):
+    lay(tmp_path, [f"CNV/{name}/a.png" for name in names.split()])
+    assert find(tmp_path).table["patient"].nunique() == patients
 
 
 def test_slices_of_a_volume_stay_together_without_patients(tmp_path, table, find):

@@ -14,6 +14,7 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.data.scans import read_header, read_scan
 from hctnet_ray.data.vendor import read_boundaries
 from hctnet_ray.errors import InputError
+from hctnet_ray.inference.sources import list_scans
 from hctnet_ray.study.inspect import inspect
 
 NAME, BORN = "Müllerin", "19470312"
@@ -180,7 +181,8 @@ def test_missing_stretches_of_a_boundary_are_nan(tmp_path):
     found = read_boundaries(tmp_path, "a.vol#2")
     assert np.isnan(found.rnfl[:4]).all()
     assert (found.ilm[9], found.rnfl[9], found.bm[9], found.pixel_um) == (5, 8.5, 20, 4)
-    assert read_boundaries(tmp_path, "unsegmented.vol#0") is read_boundaries(tmp_path, "a.png") is None
+    bare = read_boundaries(tmp_path, "unsegmented.vol#0")
+    assert (np.isnan(bare.ilm).all(), bare.pixel_um, read_boundaries(tmp_path, "a.png")) == (True, 4, None)
 
 
 def test_the_real_circle_scan_has_its_published_thickness(real_data):
@@ -291,3 +293,49 @@ def test_a_damaged_file_is_a_finding_also_where_only_headers_tell_the_patient(tm
     (tmp_path / "data" / "A" / "b.dcm").write_bytes(b"half a download")
     found = inspect(tmp_path / "data")
     assert (found.patients, found.findings[0].cases[0][0]) == (2, "A/b.dcm")
+
+
+def changed(path, **tags):
+    file = pydicom.dcmread(path)
+    file.update(tags)
+    file.save_as(path, enforce_file_format=True)
+
+
+@pytest.mark.parametrize(
+    "tags", [{"BurnedInAnnotation": "YES"}, {"SOPClassUID": pydicom.uid.EncapsulatedPDFStorage}]
+)
+def test_a_printed_report_is_no_scan(tmp_path, tags):
+    write_dicom(tmp_path / "report.dcm", volume()[0])
+    changed(tmp_path / "report.dcm", **tags)
+    assert read_header(tmp_path / "report.dcm").frames == 0
+
+
+def units(sources, per, **settings):
+    return [scan.row[per] for scan in list_scans(sources, DataSettings(**settings), ["CNV"], per)]
+
+
+def test_two_eyes_are_never_one_volume(tmp_path):
+    for side in "LR":
+        write_dicom(tmp_path / "dicom" / f"{side}.dcm", volume()[0])
+        changed(tmp_path / "dicom" / f"{side}.dcm", ImageLaterality=side)
+    assert units(tmp_path / "dicom", "volume") == ["P1/dicom OS", "P1/dicom OD"]
+    export = write_export(tmp_path / "xml", volume(count=2))
+    first, _, last = export.read_text("latin-1").rpartition("<Image>")
+    export.write_text(f"{first}</Series><Series><Laterality>L</Laterality><Image>{last}", "latin-1")
+    assert units(export, "volume") == ["export.xml OD", "export.xml OS"]
+
+
+def test_folders_with_one_id_in_their_headers_are_not_answered_as_one_patient_unless_told(tmp_path):
+    for name in "ann", "bob":
+        write_dicom(tmp_path / name / "1.dcm", volume()[0], patient="ANON")
+    with pytest.raises(InputError, match=r"data\.trust"):
+        units(tmp_path, "patient")
+    assert units(tmp_path, "patient", trust="folders") == ["ann", "bob"]
+    assert units(tmp_path, "patient", trust="headers") == ["ANON", "ANON"]
+
+
+def test_all_the_files_of_an_export_give_the_scans_of_its_folder(tmp_path):
+    folder = write_export(tmp_path / "export", volume()).parent
+    write_dicom(folder / "fundus.dcm", volume()[0], modality="OP")
+    listing = list_scans(sorted(folder.iterdir()), DataSettings(), [])
+    assert [scan.row["image"] for scan in listing] == [f"export.xml#{n}" for n in range(3)]

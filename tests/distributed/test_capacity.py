@@ -14,7 +14,9 @@ LAPTOP, SERVER, GPU_BOX = Node(2, 0, 16 * GIB), Node(32, 0, 128 * GIB), Node(16,
         ([LAPTOP], {}, 5, 1, Placement(Share(1, 0), 2, crowd=6)),
         ([SERVER], {}, 5, 1, Placement(Share(6, 0), 5)),
         ([SERVER], {}, 50, 30, Placement(Share(8, 0), 4)),
-        ([GPU_BOX], {}, 10, 2, Placement(Share(2, 0.25), 8)),
+        ([GPU_BOX], {}, 10, 2, Placement(Share(1, 0.2), 10)),
+        ([Node(8, 4, 128 * GIB)], {}, 20, 2, Placement(Share(1, 0.5), 8)),
+        ([Node(32, 4, 11 * GIB)], {}, 20, 2, Placement(Share(4, 1), 4)),
         ([GPU_BOX], {}, 5, 2, Placement(Share(3, 0.33), 5)),
         ([GPU_BOX], {}, 2, 2, Placement(Share(4, 1), 2)),
         ([GPU_BOX], {}, 10, 15, Placement(Share(4, 1), 2)),
@@ -41,6 +43,10 @@ def test_runs_fill_what_there_is_as_far_as_memory_allows(nodes, asked, runs, mem
 def test_what_can_never_be_placed_is_refused_with_what_exists(asked, message):
     with pytest.raises(InputError, match=message):
         place([LAPTOP], ResourceSettings(**asked), 5)
+
+
+def test_the_last_runs_of_a_resumed_study_get_a_card_each():
+    assert place([GPU_BOX], ResourceSettings(), 20, 2 * GIB, 24 * GIB, left=2).share.gpus == 1
 
 
 def test_rays_word_for_a_new_cluster_gets_a_private_one(monkeypatch):

@@ -120,3 +120,10 @@ def test_a_gap_in_a_handful_of_patients_gets_the_exact_tests_p(make_table, metri
     found = summary.comparison("a", "b", metric)
     assert found.p == pytest.approx(stats.binomtest(patients, patients).pvalue)
     assert found.ci[0] <= 0
+
+
+def test_five_patients_do_not_decide_precision_though_they_change_what_others_count_for(make_table):
+    table = make_table(folds=1, patients=100).drop_duplicates("patient")
+    few = table.index.isin(table.index[table.label == "A"][:5])
+    summary = compare(with_errors(table, table.index < 0), with_errors(table, few))
+    assert summary.comparison("a", "b", "op").p >= 2 / 2**5

@@ -59,6 +59,20 @@ def test_thickness_is_in_pixels_and_says_so_until_a_pixel_size_is_given(tmp_path
     assert microns.frame.loc[0, microns.thickness_columns].tolist() == pytest.approx(expected)
 
 
+def test_black_padding_is_no_rnfl(tmp_path):
+    mask = goals_mask()
+    mask[:5], mask[-5:], mask[:, :4] = 0, 0, 0
+    found = describe(one_scan(tmp_path, mask=mask)).frame.loc[0]
+    assert (found["rnfl_max_px"], found["rnfl_mean_px"]) == (50, pytest.approx(THICKNESS[4:].mean()))
+
+
+def test_a_mask_takes_the_pixel_size_of_a_file_that_was_not_segmented(tmp_path, monkeypatch):
+    missing = np.full(80, np.nan)
+    monkeypatch.setattr(segmentation, "read_boundaries", lambda *_: Boundaries(*[missing] * 3, 4.0))
+    assert describe(one_scan(tmp_path, mask=goals_mask())).frame.loc[0, "rnfl_max_um"] == 200
+    assert describe(one_scan(tmp_path)).thickness_columns == []
+
+
 def test_gaps_are_left_out_and_never_count_as_zero(tmp_path):
     table = describe(one_scan(tmp_path, mask=goals_mask(np.where(THICKNESS == 10, 0, THICKNESS))))
     assert table.frame.loc[0, table.thickness_columns].tolist() == [0, 0.5, 0.25, 0.25, 15, 50, 27.5]

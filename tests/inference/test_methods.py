@@ -95,6 +95,8 @@ def test_masks_of_another_scanner_are_read_with_their_own_pixel_size_and_values(
 
     usual, thinner = answers(), answers("pixel_um=10")
     assert thinner.mean() > usual.mean()
+    models = (load_model(study, fold=1, masks={"pixel_um": um}) for um in (20, 100))  # it kept a thickness
+    assert [model.predict(other)["unfamiliar"].mean() for model in models] == [0, 1]
     for name in pd.read_csv(other)["mask"]:
         mask = np.asarray(Image.open(other.parent / name))
         Image.fromarray(np.where(mask == 0, np.uint8(7), mask)).save(other.parent / name)
@@ -103,6 +105,7 @@ def test_masks_of_another_scanner_are_read_with_their_own_pixel_size_and_values(
     assert hctnet("evaluate", study, other, "--out", tmp_path / "out", *flags)[0] == 0
     scored = pd.read_parquet(tmp_path / "out" / "predictions" / f"{METHODS[0]}-ensemble.parquet")
     np.testing.assert_allclose(scored["p_glaucoma"][:6], thinner, atol=1e-6)
+    assert "which is kept" in hctnet("evaluate", study, other, "--out", tmp_path / "out", *flags[:3])[1]
 
 
 def test_a_factory_is_imported_only_when_it_is_named(phantom_folder, tiny, tmp_path, monkeypatch, trained):

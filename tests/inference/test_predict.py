@@ -126,6 +126,15 @@ def test_folders_are_patients_though_only_some_names_tell_theirs(study, model, o
         model.predict(tmp_path, per="patient")
 
 
+def test_folders_for_eyes_or_days_are_no_patients(model, others, tmp_path):
+    for name in "a/OD/1.png", "a/OS/1.png", "b/17_OD/1.png", "b/17_OS/1.png":
+        (tmp_path / name).parent.mkdir(parents=True)
+        shutil.copy(min(others.rglob("*.png")), tmp_path / name)
+    with pytest.raises(InputError, match="patient cannot be told"):
+        model.predict(tmp_path / "a", per="patient")
+    assert model.predict(tmp_path / "b", per="patient")["patient"].tolist() == ["17"]
+
+
 def test_a_lone_folder_is_a_volume_under_its_own_name(model, others):
     assert model.predict(others / "FLUID" / "phantom0001", per="volume")["volume"].tolist() == ["phantom0001"]
 
@@ -155,6 +164,10 @@ def test_only_a_few_batches_of_scans_are_in_memory(study, others, tmp_path, monk
     predict(study.folder, others, tmp_path / "p.csv", fold=0)
     assert len(pd.read_csv(tmp_path / "p.csv")) == len(alive) == 24
     assert max(alive) <= 9
+
+
+def test_whoever_may_read_a_models_description_may_read_all_of_it(study):
+    assert len({path.stat().st_mode for path in (study.folder / "models/hctnet/fold_0").iterdir()}) == 1
 
 
 def test_a_moved_folder_works_alone_and_names_no_patient(model, moved, others, study):

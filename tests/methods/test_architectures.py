@@ -35,7 +35,7 @@ def test_every_new_last_layer_gets_the_full_rate(name, last):
 
 
 def test_the_head_is_the_layer_that_gives_the_logits_in_whatever_order_it_was_made():
-    network = nn.ModuleDict({"fc": nn.Linear(8, 3), "body": nn.Linear(16, 8)})
+    network = nn.ModuleDict({"fc": nn.Linear(8, 3), "body": nn.Linear(16, 8), "rgb": nn.Conv2d(1, 3, 1)})
     assert ScanClassifier(network, [0.5], [0.2], classes=3).head is network["fc"]
 
 

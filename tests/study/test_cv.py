@@ -101,8 +101,9 @@ def test_an_added_method_keeps_the_studys_repeats_noise_and_report(copy, phantom
 
 def test_a_mistaken_command_leaves_a_finished_study_as_it_was(copy, phantom_folder, tiny, trained):
     before = summary_of(copy)
+    mistake = tiny | {"repeats": 2, "settings": tiny["settings"] | {"report.reference": "timm-resnet81"}}
     with pytest.raises(InputError, match="timm has no model"):
-        cross_validate(phantom_folder, copy, methods="timm:resnet81", quiet=True, **tiny)
+        cross_validate(phantom_folder, copy, methods="hctnet,timm:resnet81", quiet=True, **mistake)
     report(copy)
     assert summary_of(copy) == before
     assert "resnet81" not in (copy / "study.yaml").read_text()

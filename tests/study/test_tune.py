@@ -132,3 +132,12 @@ def test_the_final_model_has_the_winners_settings(tuned, phantom_folder, tiny, h
     options = {"preset": "small", "folds": 3, "settings": {"split.holdout": 0.2}, "quiet": True}
     with pytest.raises(InputError, match="Another command chose the settings of hctnet-untuned"):
         cross_validate(phantom_folder, copy, methods="handcrafted-svm", final="hctnet-untuned", **options)
+
+
+def test_the_same_search_again_keeps_examples_off(tuned, phantom_folder, tiny, tmp_path, trained):
+    copy = shutil.copytree(tuned.folder, tmp_path / "copy")
+    private = tiny | {"settings": tiny["settings"] | {"report.examples": False}}
+    for options in private, tiny:
+        assert (
+            "image/jpeg" not in tune(phantom_folder, copy, trials=3, quiet=True, **options).report.read_text()
+        )
