@@ -12,7 +12,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,7 @@ import hctnet_ray
 from hctnet_ray.config.keys import nested
 from hctnet_ray.data.cores import cores
 from hctnet_ray.preprocessing import prepare
-from hctnet_ray.runs.description import WEIGHTS
+from hctnet_ray.runs.description import WEIGHTS, read_entry
 
 
 def read(path: Path, settings) -> torch.Tensor:
@@ -39,16 +41,21 @@ def read(path: Path, settings) -> torch.Tensor:
 
 
 @torch.no_grad()
-def plain(member, paths: list[Path], workers: int) -> tuple[np.ndarray, float]:
-    entry, device = member.entry, member.device
-    weights = load_file(member.folder / WEIGHTS, str(device))
+def plain(folder: Path, device: torch.device, paths: list[Path], workers: int) -> tuple[np.ndarray, float]:
+    entry, weights = read_entry(folder), load_file(folder / WEIGHTS, str(device))
     size = entry.input.height, entry.input.width
-    model = PlainHCTNet(len(member.description.classes), size, nested(entry.effective())["model"])
+    model = PlainHCTNet(len(weights["network.head.bias"]), size, nested(entry.effective())["model"])
     model.load_state_dict({name[8:]: value for name, value in weights.items() if name.startswith("network.")})
     model.to(device).eval()
     began, answers = time.perf_counter(), []
     collate = partial(stacked, entry.input)
-    for batch in DataLoader(paths, 32, num_workers=workers, collate_fn=collate):
+    for batch in DataLoader(
+        paths,
+        32,
+        num_workers=workers,
+        collate_fn=collate,
+        multiprocessing_context="fork" if workers else None,
+    ):
         scans = (batch.to(device)[:, None] / 255 - weights["mean"]) / weights["deviation"]
         views = [scans, scans.flip(3)] if entry.train.flip_test else [scans]
         answers.append(sum(model(view).softmax(1) for view in views).cpu().numpy() / len(views))
@@ -65,8 +72,11 @@ def main(study: str, data: str) -> None:
     table = model.predict(data)
     result = {"scans": len(table), "ours_s": time.perf_counter() - began}
     paths = [Path(data, image) for image in table["image"]]
-    answers, result["plain_s"] = plain(model.members[0], paths, workers=0)
-    result["with_workers_s"] = plain(model.members[0], paths, workers=cores())[1]
+    member = model.members[0]
+    for name, workers in ("plain_s", 0), ("with_workers_s", cores()):
+        # In a process of its own, since loading our model changes how glibc keeps memory.
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            answers, result[name] = fresh.submit(plain, member.folder, member.device, paths, workers).result()
     result["same_answers"] = float((answers.argmax(1) == table.filter(like="p_").to_numpy().argmax(1)).mean())
     for name, scans in ("command", data), ("one_scan", paths[0]):
         with tempfile.TemporaryDirectory() as folder:
