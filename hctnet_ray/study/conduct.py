@@ -63,23 +63,28 @@ def preview(preparation: Preparation, runs: Sequence[Run]) -> None:
             placed(preparation, workers, runs)
 
 
-def conduct(preparation: Preparation, runs: Sequence[Run], workers: Workers | None = None) -> list[str]:
-    """Returns a sentence for each thing that failed. Starts `workers` only if there is work for them."""
+def conduct(
+    preparation: Preparation, runs: Sequence[Run], workers: Workers | None = None, sharing: int = 0
+) -> list[str]:
+    """Returns a sentence for each thing that failed. Starts `workers` only if there is work for them.
+
+    The cores are divided among all the runs, or among `sharing` of them.
+    """
     if not (_untrained(runs) or _noiseless(preparation, runs) or _untimed(runs)):
         return []
     with nullcontext(workers) if workers else workers_for(preparation) as workers:
-        plan = placed(preparation, workers, runs)
+        plan = placed(preparation, workers, runs, sharing)
         failures = train(preparation, workers, runs, plan)
         failures += _score_noisy(preparation, workers, _noiseless(preparation, runs), plan.placement)
         alone = Share(1, 1 if plan.placement.share.gpus else 0)
         return failures + _measure_times(preparation, workers, _untimed(runs), alone)
 
 
-def placed(preparation: Preparation, workers: Workers, runs: Sequence[Run]) -> Forecast:
+def placed(preparation: Preparation, workers: Workers, runs: Sequence[Run], sharing: int = 0) -> Forecast:
     """Work out, and show, where those of the runs that are not finished will train."""
     pending, display = _untrained(runs), preparation.display
     with display.status("Trying a few steps"):
-        plan = forecast(workers, pending, len(runs), preparation.settings.resources)
+        plan = forecast(workers, pending, sharing or len(runs), preparation.settings.resources)
     if pending:
         display.devices(plan, preparation.cluster, len(pending))
         display.time(plan)

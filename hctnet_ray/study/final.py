@@ -52,7 +52,7 @@ def add_final(
     run = _final_run(preparation, folds)
     # Given with their folds, the final runs are not timed again.
     chain = [*(r.upstream for r in own if r.upstream), *filter(None, [run.upstream]), *own, run]
-    failures = conduct(preparation, chain, workers)
+    failures = conduct(preparation, chain, workers, sharing=1)
     if run.folder.finished:
         publish(run.folder, folder / FINAL)
         write_cards(folder)

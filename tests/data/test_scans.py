@@ -1,5 +1,4 @@
 import os
-import struct
 import sys
 
 import numpy as np
@@ -7,6 +6,7 @@ import pydicom
 import pytest
 import tifffile
 from PIL import Image
+from vendor_files import BORN, MISSING, NAME, changed, volume, write_dicom, write_export, write_vol
 
 from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.audit import audit
@@ -14,15 +14,7 @@ from hctnet_ray.data.discovery import find_dataset
 from hctnet_ray.data.scans import read_header, read_scan
 from hctnet_ray.data.vendor import read_boundaries
 from hctnet_ray.errors import InputError
-from hctnet_ray.inference.sources import list_scans
 from hctnet_ray.study.inspect import inspect
-
-NAME, BORN = "Müllerin", "19470312"
-MISSING = np.finfo(np.float32).max
-
-
-def volume(seed=0, count=3):
-    return np.random.default_rng(seed).integers(0, 256, (count, 24, 40), np.uint8)
 
 
 def frames(path):
@@ -31,52 +23,6 @@ def frames(path):
 
 def read_all(path):
     return [read_scan(path.parent, f"{path.name}#{frame}") for frame in range(frames(path))]
-
-
-def write_dicom(path, scans, patient="P1", bits=8, photometric="MONOCHROME2", modality="OPT", syntax=None):
-    file = pydicom.Dataset()
-    file.SOPClassUID, file.SpecificCharacterSet = "1.2.840.10008.5.1.4.1.1.77.1.5.4", "ISO_IR 100"
-    file.Modality, file.ImageLaterality = modality, "L"
-    file.PatientID, file.PatientName, file.PatientBirthDate = patient, NAME, BORN
-    file.set_pixel_data(scans, photometric, bits)
-    if syntax == pydicom.uid.RLELossless:
-        file.compress(syntax)
-    elif syntax:
-        file.file_meta.TransferSyntaxUID = syntax
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file.save_as(path, enforce_file_format=True)
-
-
-def write_vol(path, raw, layers=None, patient="P1"):
-    count, height, width = raw.shape
-    layers = np.full((3, width), MISSING) if layers is None else layers
-    header = bytearray(2048)
-    struct.pack_into("<12s3i3d2i", header, 0, b"HSF-OCT-103", width, count, height, 0.01, 0.1, 0.004, 8, 8)
-    struct.pack_into("<4sqii", header, 84, b"OD", -1, 3, 256 + 4 * layers.size)
-    struct.pack_into("<24sd", header, 140, patient.encode("latin-1"), np.nan)
-    start = struct.pack("<12si4d2i", b"HSF-BS-103", 256 + 4 * layers.size, 0, 0, 0, 0, len(layers), 256)
-    before = start.ljust(256, b"\0") + layers.astype("<f4").tobytes()
-    path.write_bytes(header + bytes(64) + b"".join(before + scan.astype("<f4").tobytes() for scan in raw))
-
-
-def write_export(folder, scans, patient="P1"):
-    """The images' names sort against the scan order."""
-    folder.mkdir(parents=True)
-    images = ""
-    for index, scan in enumerate([volume(9)[0, :, :24], *scans]):
-        name = f"{0xF00 - index:X}.tif"
-        Image.fromarray(scan).convert("RGB").save(folder / name)
-        images += (
-            f"<Image><ImageType><Type>{'OCT' if index else 'LOCALIZER'}</Type></ImageType>"
-            rf"<ImageData><ExamURL>file:///C:\Export\{NAME}\{name.upper()}</ExamURL></ImageData></Image>"
-        )
-    (folder / "export.xml").write_text(
-        f"<?xml version='1.0'?><HEDX><BODY><Patient><PatientID>{patient}</PatientID>"
-        f"<LastName>{NAME}</LastName><Birthdate>{BORN}</Birthdate>"
-        f"<Study><Series><Laterality>R</Laterality>{images}</Series></Study></Patient></BODY></HEDX>",
-        encoding="latin-1",
-    )
-    return folder / "export.xml"
 
 
 def write_any(path):
@@ -295,12 +241,6 @@ def test_a_damaged_file_is_a_finding_also_where_only_headers_tell_the_patient(tm
     assert (found.patients, found.findings[0].cases[0][0]) == (2, "A/b.dcm")
 
 
-def changed(path, **tags):
-    file = pydicom.dcmread(path)
-    file.update(tags)
-    file.save_as(path, enforce_file_format=True)
-
-
 @pytest.mark.parametrize(
     "tags", [{"BurnedInAnnotation": "YES"}, {"SOPClassUID": pydicom.uid.EncapsulatedPDFStorage}]
 )
@@ -308,34 +248,3 @@ def test_a_printed_report_is_no_scan(tmp_path, tags):
     write_dicom(tmp_path / "report.dcm", volume()[0])
     changed(tmp_path / "report.dcm", **tags)
     assert read_header(tmp_path / "report.dcm").frames == 0
-
-
-def units(sources, per, **settings):
-    return [scan.row[per] for scan in list_scans(sources, DataSettings(**settings), ["CNV"], per)]
-
-
-def test_two_eyes_are_never_one_volume(tmp_path):
-    for side in "LR":
-        write_dicom(tmp_path / "dicom" / f"{side}.dcm", volume()[0])
-        changed(tmp_path / "dicom" / f"{side}.dcm", ImageLaterality=side)
-    assert units(tmp_path / "dicom", "volume") == ["P1/dicom OS", "P1/dicom OD"]
-    export = write_export(tmp_path / "xml", volume(count=2))
-    first, _, last = export.read_text("latin-1").rpartition("<Image>")
-    export.write_text(f"{first}</Series><Series><Laterality>L</Laterality><Image>{last}", "latin-1")
-    assert units(export, "volume") == ["export.xml OD", "export.xml OS"]
-
-
-def test_folders_with_one_id_in_their_headers_are_not_answered_as_one_patient_unless_told(tmp_path):
-    for name in "ann", "bob":
-        write_dicom(tmp_path / name / "1.dcm", volume()[0], patient="ANON")
-    with pytest.raises(InputError, match=r"data\.trust"):
-        units(tmp_path, "patient")
-    assert units(tmp_path, "patient", trust="folders") == ["ann", "bob"]
-    assert units(tmp_path, "patient", trust="headers") == ["ANON", "ANON"]
-
-
-def test_all_the_files_of_an_export_give_the_scans_of_its_folder(tmp_path):
-    folder = write_export(tmp_path / "export", volume()).parent
-    write_dicom(folder / "fundus.dcm", volume()[0], modality="OP")
-    listing = list_scans(sorted(folder.iterdir()), DataSettings(), [])
-    assert [scan.row["image"] for scan in listing] == [f"export.xml#{n}" for n in range(3)]
