@@ -11,7 +11,7 @@ from hctnet_ray.methods.interface import Inputs
 
 
 def inputs_of(readings: Sequence[Reading], entry: Entry, needed: Sequence[str]) -> Inputs:
-    """`needed` are the features that the member kept."""
+    """`needed` are the features that the member reads."""
     size = entry.needs_scans
     scans = np.stack([reading.prepared[size] for reading in readings]) if size else None
     if not entry.needs_features:

@@ -156,7 +156,9 @@ class TrainedModel:
         by_member = np.full((len(self.members), len(scans), len(self.classes)), np.nan, np.float32)
         strangeness = np.zeros(by_member.shape[:2])
         for index, member in enumerate(self.members if readable else ()):
-            inputs = inputs_of(readable, member.entry, member.description.facts.get("kept_features", ()))
+            facts = member.description.facts
+            needed = [*facts.get("kept_features", ()), *facts.get("ranges", ())]
+            inputs = inputs_of(readable, member.entry, needed)
             by_member[index, places] = calibrate(
                 member.probabilities(inputs, len(readable)), self.temperatures[index]
             )

@@ -98,6 +98,8 @@ def test_masks_of_another_scanner_are_read_with_their_own_pixel_size_and_values(
     models = (load_model(study, fold=1, masks={"pixel_um": um}) for um in (20, 100))  # it kept a thickness
     right, wrong = (model.predict(other)["unfamiliar"].mean() for model in models)
     assert right < wrong == 1
+    flags = load_model(study, fold=1, masks={"pixel_um": 100}).predict(table).set_index("image")["unfamiliar"]
+    assert flags[pd.read_csv(table).dropna(subset="mask")["image"]].all()  # beside a scan without a mask
     for name in pd.read_csv(other)["mask"]:
         mask = np.asarray(Image.open(other.parent / name))
         Image.fromarray(np.where(mask == 0, np.uint8(7), mask)).save(other.parent / name)
