@@ -76,9 +76,10 @@ def without_examination(folder: str) -> str:
 def may_be_patients(folders: pd.Series) -> bool:
     """Not if they sort by eye or scanner. After a date, an equal id may be one patient or a day's first."""
     names = folders.drop_duplicates()
-    undated = [without_examination(_DATED.sub("", name)) for name in names.tolist() if _DATED.match(name)]
-    dated = {without_examination(name) for name in names.tolist() if _DATED.match(name)}
-    return not names.str.match(_NO_PATIENT).any() and len(set(undated)) == len(dated)
+    dated = list(filter(_DATED.match, names.tolist()))
+    undated = {without_examination(_DATED.sub("", name)) for name in dated}
+    is_distinct = len(undated) == len(set(map(without_examination, dated)))
+    return is_distinct and not names.str.match(_NO_PATIENT).any()
 
 
 def across_examinations(folders: pd.Series, notes: list[str]) -> pd.Series:

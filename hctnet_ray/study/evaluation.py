@@ -10,9 +10,8 @@ from hctnet_ray.config.report import ReportSettings
 from hctnet_ray.errors import InputError
 from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.files import read_json, require_format
-from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results
-from hctnet_ray.study.examples import read_examples, remove_examples
+from hctnet_ray.study.examples import read_examples, report_on
 
 EVALUATION, FORMAT = "evaluation.json", 1
 
@@ -71,10 +70,7 @@ class Evaluation(BaseModel):
             notes=self.notes,
             provenance=self.provenance,
         )
-        summary = write_report(results, folder)
-        if not settings.examples:
-            remove_examples(folder)
-        return summary
+        return report_on(results, folder)
 
 
 def predictions_path(folder: Path, label: str) -> Path:

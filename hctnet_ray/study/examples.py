@@ -11,9 +11,11 @@ import pandas as pd
 
 from hctnet_ray.config.catalogue import method_spec
 from hctnet_ray.data.scans import read_scan
+from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.files import fingerprint, replacing
 from hctnet_ray.reporting.examples import choose_examples
-from hctnet_ray.reporting.results import EntryResults, Example
+from hctnet_ray.reporting.report import write_report
+from hctnet_ray.reporting.results import EntryResults, Example, Results
 from hctnet_ray.runs.run import place
 
 if TYPE_CHECKING:
@@ -97,10 +99,13 @@ def read_examples(folder: Path, label: str) -> list[Example]:
         ]
 
 
-def remove_examples(folder: Path) -> None:
-    """They are whole scans, which someone who turns examples off does not want to pass on."""
-    for path in (folder / "examples").glob("*.npz"):
-        path.unlink()
+def report_on(results: Results, folder: Path) -> Summary:
+    """Write the report. Examples are whole scans, which someone who turns them off will not pass on."""
+    summary = write_report(results, folder)
+    if not results.settings.examples:  # only now, so that a refused command loses nothing
+        for path in (folder / "examples").glob("*.npz"):
+            path.unlink()
+    return summary
 
 
 def _path(folder: Path, label: str) -> Path:

@@ -24,7 +24,7 @@ def check_final(final: bool | str, labels: Sequence[str]) -> None:
     if isinstance(final, str) and default_label(final) not in labels:
         raise InputError(
             f"--final-method {final} names no entry.{suggestion(final, list(labels))} "
-            f"Use one of {', '.join(dict.fromkeys(labels))}."
+            f"Use one of {', '.join(labels)}."
         )
 
 

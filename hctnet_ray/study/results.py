@@ -13,11 +13,10 @@ from hctnet_ray.data.tables import read_table
 from hctnet_ray.errors import InputError
 from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.files import read_json, replacing
-from hctnet_ray.reporting.report import write_report
 from hctnet_ray.reporting.results import EntryResults, Results, Timing
 from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.study.evaluation import EVALUATION, Evaluation, predictions_path
-from hctnet_ray.study.examples import read_examples, remove_examples
+from hctnet_ray.study.examples import read_examples, report_on
 from hctnet_ray.study.folder import stored_settings
 from hctnet_ray.study.manifest import NAME, EntryRecord, Manifest, RunRecord, no_study
 from hctnet_ray.study.output import Output
@@ -92,10 +91,7 @@ def write_results(
         },
         provenance=manifest.provenance,
     )
-    summary = write_report(results, folder)
-    if not settings.examples:  # only now, so that a refused command loses nothing
-        remove_examples(folder)
-    return summary
+    return report_on(results, folder)
 
 
 def read_splits(folder: Path) -> pd.DataFrame:
