@@ -54,7 +54,7 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def require_format(path: Path, found: object, known: int) -> None:
+def require_format(path: Path | str, found: object, known: int) -> None:
     if str(found) != str(known):
         raise InputError(f"{path} has format {found}, and this version reads {known}. Upgrade hctnet-ray.")
 

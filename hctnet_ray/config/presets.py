@@ -1,4 +1,7 @@
-"""The presets, as changes to the settings' own defaults, which are the HCTNet paper's."""
+"""The presets, as changes to the settings' own defaults, which are the HCTNet paper's.
+
+Those defaults are frozen, so a better recipe goes here. A study stores the presets that it began with.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +11,7 @@ from typing import Any
 Values = Mapping[str, Any]
 
 # By timm's name. Batch-normalised ResNets bear rates that would wipe out what a Transformer has learnt.
-BACKBONE_LR = {"resnet|resnext": 0.5, "convnext": 0.05, "vit|deit|beit|eva|swin": 0.01}
+BACKBONE_LR = {"resnet|resnext": 0.5, "convnext": 0.05, "vit|deit|beit|eva|swin": 0.01, "": 0.1}
 
 
 @dataclass(frozen=True)
@@ -17,11 +20,12 @@ class Recipe:
     fine_tuning: Values = field(default_factory=dict)  # for pretrained networks
     frozen: Values = field(default_factory=dict)  # for pretrained networks whose last layer alone trains
     methods: Mapping[str, Values] = field(default_factory=dict)
+    backbone_lr: Mapping[str, float] = field(default_factory=BACKBONE_LR.copy)  # the first match counts
 
     def fine_tuning_of(self, timm: str | None) -> Values:
         if not (self.fine_tuning and timm):
             return self.fine_tuning
-        share = next((share for pattern, share in BACKBONE_LR.items() if re.search(pattern, timm)), 0.1)
+        share = next(share for pattern, share in self.backbone_lr.items() if re.search(pattern, timm))
         return {**self.fine_tuning, "train.backbone_lr": share}
 
 

@@ -36,10 +36,12 @@ def resolve(
     epochs: int | None = None,
     init_from: str | None = None,
     find_origin: FindOrigin | None = None,
+    presets: Mapping[str, Recipe] | None = None,
 ) -> StudySettings:
     """`document` is a study file's content. A flag `methods.LABEL.section.key` reaches one entry only.
 
     With `find_origin`, a network that starts from a saved one takes its input and its sizes.
+    `presets` are those that a stored study began with, and take the place of today's.
     """
     document, flags = dict(document or {}), dict(flags or {})
     if init_from and find_origin and not (methods or document.get("methods")):
@@ -61,12 +63,14 @@ def resolve(
     timed = dict.fromkeys(EPOCH_KEYS, epochs) if epochs is not None else {}
 
     study = {key: value for key, value in (written | flags).items() if key in STUDY_KEYS}
-    recipe = _recipe(study)
+    presets = {**PRESETS, **(presets or {})}
+    recipe = _recipe(study, presets)
     entries = _entries(listed_now, listed, recipe, written, timed | flags, aimed, init_from, find_origin)
     if init_from and not any(entry.init_from for entry in entries):
         raise InputError("--init-from has no effect: none of these methods is a network. Leave it out.")
     for_all = {*written, *flags, *timed} & set(ENTRY_KEYS)
-    settings = build(StudySettings, nested(study) | {"entries": entries, "for_all": for_all})
+    derived = {"entries": entries, "for_all": for_all, "presets": presets}
+    settings = build(StudySettings, nested(study) | derived)
     if settings.preset != written.get("preset", "default"):
         _require_preset_effect(written, listed, settings)
 
@@ -78,17 +82,18 @@ def resolve(
     except InputError:
         if not (flags or timed or aimed or methods):
             raise
-        resolve({**document, "methods": _unlisted(listed)})  # flags may silence what a sound file says
+        # Flags may silence what a sound file says.
+        resolve({**document, "methods": _unlisted(listed)}, presets=presets)
     return settings
 
 
-def _recipe(study: Mapping[str, Any]) -> Recipe:
+def _recipe(study: Mapping[str, Any], presets: Mapping[str, Recipe]) -> Recipe:
     name = str(study.get("preset", "default"))
-    if name not in PRESETS:
+    if name not in presets:
         raise InputError(
-            f"Unknown preset {name!r}.{suggestion(name, list(PRESETS))} Use {', '.join(PRESETS)}."
+            f"Unknown preset {name!r}.{suggestion(name, list(presets))} Use {', '.join(presets)}."
         )
-    return PRESETS[name]
+    return presets[name]
 
 
 def _flat(settings: Mapping[str, Any], known: list[str]) -> dict[str, Any]:

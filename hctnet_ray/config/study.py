@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from hctnet_ray.config.data import DataSettings, SplitSettings
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.keys import nested
+from hctnet_ray.config.presets import Recipe
 from hctnet_ray.config.report import ReportSettings
 from hctnet_ray.config.search import TuneSettings
 from hctnet_ray.config.section import SEVERAL, Section
@@ -72,6 +73,7 @@ class StudySettings(Section):
     """Written into `best.yaml`: digests of scans of the patients on whom a search chose these settings."""
     entries: tuple[Entry, ...]
     for_all: frozenset[str] = frozenset()  # the entries' settings that were given for the whole study
+    presets: dict[str, Recipe]  # those against which the entries were resolved
 
     @model_validator(mode="after")
     def _labels_differ(self) -> Self:
@@ -101,7 +103,7 @@ class StudySettings(Section):
         ]
         # Resources are left out: they belong to a machine, and a copied file must not join its cluster.
         idle = {name: set(value.idle()) for name, value in self if isinstance(value, Section)}
-        left_out = ["entries", "for_all", "resources", "chosen_on", *([] if tuned else ["tune"])]
+        left_out = ["entries", "for_all", "presets", "resources", "chosen_on", *([] if tuned else ["tune"])]
         study = self.model_dump(mode="json", exclude={**idle, **dict.fromkeys(left_out, True)})
         return (
             study

@@ -12,6 +12,7 @@ from hctnet_ray import preprocessing
 from hctnet_ray.config.catalogue import method_spec
 from hctnet_ray.config.entry import SECTIONS, Entry
 from hctnet_ray.config.keys import build
+from hctnet_ray.config.stored import missing_settings
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import read_json
 
@@ -67,9 +68,11 @@ def read_entry(folder: Path, is_extractor: bool = False) -> Entry:
     if description.settings.keys() - set(SECTIONS) or (is_extractor and needs_extractor):
         raise InputError(f"{folder / DESCRIPTION} is not as it was saved. Copy it again.")
     upstream = read_entry(folder / EXTRACTOR, is_extractor=True) if needs_extractor else None
-    return build(
-        Entry, description.settings | {"label": "saved", "method": description.method, "upstream": upstream}
-    )
+    names = {"label": "saved", "method": description.method, "upstream": upstream}
+    entry = build(Entry, description.settings | names)
+    if missing := missing_settings(entry, description.settings):
+        raise InputError(f"{folder / DESCRIPTION} lacks {', '.join(missing)}. Copy it again.")
+    return entry
 
 
 @contextmanager

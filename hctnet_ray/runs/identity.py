@@ -10,6 +10,7 @@ import numpy as np
 
 from hctnet_ray import preprocessing
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.config.stored import SWITCH_POSITIONS, fingerprinted_settings
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.splits import Splits
 from hctnet_ray.files import fingerprint
@@ -24,6 +25,8 @@ class Design:
     dataset: Dataset
     splits: Splits
     seed: int
+    stored: frozenset[str] = frozenset()  # the fingerprints of the runs that the study already lists
+    switched_on: tuple[str, ...] = ()  # the speed switches in the fingerprints of a first release's search
 
     @cached_property
     def data_digest(self) -> str:
@@ -46,19 +49,26 @@ class Design:
     ) -> Run:
         # The seed depends on no scan, so test patients cannot sway a training.
         seed = int(np.random.SeedSequence([self.seed, fold, repeat]).generate_state(1)[0])
-        name = fingerprint(
-            self.data_digest,
-            self.split_digest(fold),
-            seed,
-            entry.method,
-            entry.spec.revision,
-            entry.effective(),
-            preprocessing.REVISION,
-            sources.features and sources.features.stem,  # named by its content, masks included
-            start.digest,
-            upstream and upstream.fingerprint,
-            [run.fingerprint for run in folds_before],
-        )
+        split_digest = self.split_digest(fold)
+
+        def named(switched_on: tuple[str, ...]) -> str:
+            return fingerprint(
+                self.data_digest,
+                split_digest,
+                seed,
+                entry.method,
+                entry.spec.revision,
+                fingerprinted_settings(entry, switched_on),
+                preprocessing.REVISION,
+                sources.features and sources.features.stem,  # named by its content, masks included
+                start.digest,
+                upstream and upstream.fingerprint,
+                [run.fingerprint for run in folds_before],
+            )
+
+        # A run that the first release trained with a speed switch on keeps the name that it got then.
+        known = (name for name in map(named, SWITCH_POSITIONS) if name in self.stored)
+        name = next(known, None) or named(self.switched_on)
         return Run(
             fingerprint=name,
             study=self.study,

@@ -41,7 +41,7 @@ def cross_validate(
         study = cross_validate("scans", "runs/first", preset="small", settings={"train.lr": 1e-3})
         study.summary.methods["hctnet"].metrics["oa"].mean
     """
-    settings, display = settings_from(**options), Display(quiet)
+    settings, display = settings_from(out, **options), Display(quiet)
     output = Output.at(out, settings.resources.cache).require_safe(data)
     if searched := [key for key in options.get("settings") or () if key.startswith("tune")]:
         raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")

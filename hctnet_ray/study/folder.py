@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from hctnet_ray.config.presets import Recipe
 from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file, write_study_file
@@ -13,7 +14,10 @@ from hctnet_ray.errors import InputError
 from hctnet_ray.files import replacing
 from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.runs.identity import Design
+from hctnet_ray.storage.remote import Remote
 from hctnet_ray.study.manifest import NAME, Manifest
+
+_BEGUN = {"runs", "predictions", "search"}
 
 
 def earlier_manifest(folder: Path) -> Manifest | None:
@@ -21,7 +25,19 @@ def earlier_manifest(folder: Path) -> Manifest | None:
 
 
 def stored_settings(folder: Path) -> StudySettings:
-    return resolve(read_study_file(folder / "study.yaml"))
+    return resolve(read_study_file(folder / "study.yaml"), presets=stored_presets(folder))
+
+
+def stored_presets(out: str | Path) -> dict[str, Recipe]:
+    """Read the presets of a study that has begun to train. A dry run binds nothing, and gives none."""
+    if remote := Remote.of(out):
+        with remote.reaching():
+            content = (remote / NAME).read() if remote.names() & _BEGUN else None
+        return Manifest.parse(content, str(remote)).presets if content else {}
+    folder = Path(out).expanduser()
+    has_begun = any((folder / name).exists() for name in _BEGUN)
+    manifest = earlier_manifest(folder) if has_begun else None
+    return manifest.presets if manifest else {}
 
 
 def inherited(settings: StudySettings, folder: Path) -> StudySettings:

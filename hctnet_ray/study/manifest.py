@@ -1,5 +1,6 @@
 """`study.json`: which runs make up each entry of a study, and on what data."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +11,10 @@ from pyarrow import ArrowException
 from pydantic import BaseModel, ValidationError
 
 from hctnet_ray.config.keys import nested
+from hctnet_ray.config.presets import Recipe
+from hctnet_ray.config.stored import FIRST_PRESETS, SPEED_SWITCHES
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import read_json, require_format, write_json
+from hctnet_ray.files import require_format, write_json
 from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.runs.run import Run
 
@@ -95,7 +98,7 @@ class EntryRecord(BaseModel):
 
     def _flat(self) -> dict[str, Any]:
         values = {f"{name}.{key}": v for name, section in self.settings.items() for key, v in section.items()}
-        return {"the method": self.method} | values
+        return {"the method": self.method} | {k: v for k, v in values.items() if k not in SPEED_SWITCHES}
 
 
 class Manifest(BaseModel):
@@ -111,18 +114,23 @@ class Manifest(BaseModel):
     notes: list[str] = []
     warnings: list[str] = []
     provenance: dict[str, str] = {}
+    presets: dict[str, Recipe] = FIRST_PRESETS  # the first release did not store them
 
     @classmethod
     def read(cls, study: Path) -> "Manifest":
+        return cls.parse((study / NAME).read_bytes(), study)
+
+    @classmethod
+    def parse(cls, text: bytes, study: Path | str) -> "Manifest":
         try:
-            content = read_json(study / NAME)
+            content = json.loads(text)
             require_format(study, content["format"], FORMAT)
             return cls.model_validate(content)
         except InputError:
             raise
         except (ValidationError, ValueError, KeyError, TypeError):
             raise InputError(
-                f"{study / NAME} is damaged. Delete it and run the study's command again."
+                f"{study}/{NAME} is damaged. Delete it and run the study's command again."
             ) from None
 
     def write(self, study: Path) -> None:

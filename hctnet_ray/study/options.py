@@ -8,6 +8,7 @@ from hctnet_ray.config.resolve import resolve
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.config.study_file import read_study_file
 from hctnet_ray.storage.mirror import local_file
+from hctnet_ray.study.folder import stored_presets
 from hctnet_ray.study.origin import find_origin
 
 
@@ -39,7 +40,8 @@ _KEYS = {
 }
 
 
-def settings_from(**options: Unpack[Options]) -> StudySettings:
+def settings_from(out: str | Path | None = None, /, **options: Unpack[Options]) -> StudySettings:
+    """Resolve the options, against the presets of the study in `out` if one has begun there."""
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(
             f"Unknown option {min(unknown)!r}. Use {', '.join(sorted(Options.__optional_keys__))}."
@@ -53,4 +55,5 @@ def settings_from(**options: Unpack[Options]) -> StudySettings:
         options.get("epochs"),
         str(start) if start else None,
         find_origin,
+        stored_presets(out) if out else None,
     )

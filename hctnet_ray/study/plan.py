@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import date
 from functools import cache
 from importlib.metadata import version
@@ -37,6 +38,9 @@ def fitted(entry: Entry, design: Design) -> Entry:
 def plan_runs(preparation: Preparation, entries: Iterable[Entry], design: Design | None = None) -> list[Run]:
     """All the runs of each entry in turn."""
     design = design or preparation.design
+    if earlier := earlier_manifest(design.study):
+        stored = frozenset(run.fingerprint for entry in earlier.entries for run in entry.runs)
+        design = replace(design, stored=stored)
     sources, start = cache(preparation.sources), cache(find_start)
 
     @cache
@@ -70,6 +74,7 @@ def plan_manifest(preparation: Preparation, runs: Sequence[Run]) -> Manifest:
         split=settings.split.model_dump(mode="json"),
         entries=[EntryRecord.of(group, settings.noise.psnr) for group in by_entry(runs)],
         notes=preparation.notes,
+        presets=settings.presets,
         warnings=warnings_for(design, settings.chosen_on),
         provenance={
             "Date": date.today().isoformat(),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.features import MASK_SETTINGS
+from hctnet_ray.config.stored import fingerprinted_settings
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.data.splits import TEST, inner_splits
 from hctnet_ray.data.tables import write_csv
@@ -74,7 +75,7 @@ def tune(
     limits = {"tune.trials": trials, "tune.minutes": minutes, "tune.nested": nested}
     given = {key: value for key, value in limits.items() if value is not None}
     options["settings"] = given | dict(options.get("settings") or {})
-    settings = _with_locked_patients(settings_from(**options))
+    settings = _with_locked_patients(settings_from(out, **options))
     if final and settings.tune.nested:
         raise InputError(
             "A nested search has a winner for each fold, so no final model. Leave out --final, and then run "
@@ -141,10 +142,12 @@ def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
         settings = settings.model_copy(update={"minutes": settings.minutes / len(outers)})
     searches = []
     for outer in outers:
-        inner, base = design, space.base
+        place = design.study / FOLDER / ("" if outer is None else f"fold_{outer}")
+        switched_on = History.switched_on(place)
+        inner, base = replace(design, switched_on=switched_on), space.base
         if outer is not None:
             inner = replace(
-                design,
+                inner,
                 splits=inner_splits(design.dataset, design.splits, outer, settings.inner_folds, design.seed),
             )
             if base.upstream:
@@ -159,7 +162,7 @@ def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
             "outer fold": outer,
             "columns": space.columns,
             "method": base.method,
-            **base.effective(),
+            **fingerprinted_settings(base, switched_on),
             "data, folds, seed or code": fingerprint([run.fingerprint for run in folds]),
             "report.metric": preparation.settings.report.metric,
             **{
@@ -167,7 +170,6 @@ def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
                 for key in ("search", "stopping", "space")
             },
         }
-        place = design.study / FOLDER / ("" if outer is None else f"fold_{outer}")
         searches.append(
             _Planned(
                 Search(space, settings, History.open(place, definition), design.seed, preparation.build),

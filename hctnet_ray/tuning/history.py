@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from hctnet_ray.config.stored import SPEED_SWITCHES
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import read_json, require_format, write_json
 
@@ -59,6 +60,13 @@ class History:
                 f"{folder} holds a search that differs in: {changed}. It is kept. Use another --out."
             )
         return cls(folder, definition, [])
+
+    @staticmethod
+    def switched_on(folder: Path) -> tuple[str, ...]:
+        """List the speed switches that a stored search is defined with. Only the first release set any."""
+        path = folder / "search.json"
+        definition = read_json(path).get("definition", {}) if path.exists() else {}
+        return tuple(key for key in SPEED_SWITCHES if definition.get(key))
 
     def save(self) -> None:
         trials = [trial.model_dump() for trial in self.trials]

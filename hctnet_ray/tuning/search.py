@@ -9,6 +9,7 @@ import optuna
 
 from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.search import TuneSettings
+from hctnet_ray.config.stored import fingerprinted_settings
 from hctnet_ray.files import fingerprint
 from hctnet_ray.runs.folder import CHECKPOINTS
 from hctnet_ray.runs.run import Sources
@@ -116,7 +117,7 @@ class Search:
 
     @staticmethod
     def _identity(entry: Entry) -> str:
-        return fingerprint(entry.effective())
+        return fingerprint(fingerprinted_settings(entry))
 
     def _untried(self) -> Point | None:
         for rejected, point in enumerate(self._points):
