@@ -1,9 +1,10 @@
 """Cross-validation as Ray's guides would have it written: the peer that `study.py` times us against.
 
-    python benchmarks/plain_ray.py DATA STUDY
+    python benchmarks/plain_ray.py DATA STUDY [--bf16 | --cached]
 
 STUDY is a folder with `splits.csv` and `study.yaml`, from which it takes the folds, the sizes and the recipe.
-Each fold is a `TorchTrainer` on one GPU or one core. The last line is JSON.
+Each fold is a `TorchTrainer` on one GPU or one core. `--cached` decodes each scan once for all folds, and
+trains channels-last, in bf16 where the device has it. The last line is JSON.
 """
 
 import json
@@ -33,8 +34,13 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
 
+def decode(path, size):
+    return Image.open(path).convert("L").resize(size[::-1], Image.Resampling.BILINEAR)
+
+
 class Scans(Dataset):
-    def __init__(self, root, table, classes, size, recipe=None):
+    def __init__(self, root, decoded, table, classes, size, recipe=None):
+        self.decoded, self.rows = decoded, list(table.index)
         self.paths = [root / image for image in table["image"]]
         self.labels = [classes.index(label) for label in table["label"]]
         self.size, self.recipe, self.mean, self.deviation = size, recipe, 0.0, 1.0
@@ -50,7 +56,10 @@ class Scans(Dataset):
         return len(self.paths)
 
     def __getitem__(self, index):
-        image = Image.open(self.paths[index]).convert("L").resize(self.size[::-1], Image.Resampling.BILINEAR)
+        if self.decoded is None:
+            image = decode(self.paths[index], self.size)
+        else:
+            image = Image.fromarray(self.decoded[self.rows[index]])
         scan = self.transform(image)
         if self.recipe and (self.recipe["intensity"] or self.recipe["noise"]):
             gamma, gain, noise = np.random.uniform(-1, 1, 3).tolist()
@@ -99,14 +108,13 @@ def train_fold(config):
     )
     classes, roles = sorted(set(splits["label"])), splits[f"fold_{config['fold']}"]
     torch.manual_seed(config["fold"])
-    sample = Scans(
-        config["root"], splits[roles == "train"].sample(frac=1, random_state=0)[:100], classes, size
-    )
+    files = config["root"], config["decoded"] and ray.get(config["decoded"])
+    sample = Scans(*files, splits[roles == "train"].sample(frac=1, random_state=0)[:100], classes, size)
     pixels = torch.stack([sample[index][0] for index in range(len(sample))])
 
     def loader(role):
         trains = role == "train"
-        scans = Scans(config["root"], splits[roles == role], classes, size, recipe if trains else None)
+        scans = Scans(*files, splits[roles == role], classes, size, recipe if trains else None)
         scans.mean, scans.deviation = pixels.mean().item(), pixels.std().item()
         lone_last = trains and len(scans) % recipe["batch_size"] == 1
         options = {"num_workers": config["workers"], "pin_memory": on_gpu, "persistent_workers": True}
@@ -116,6 +124,8 @@ def train_fold(config):
 
     train, validation = loader("train"), loader("validation")
     model = ray.train.torch.prepare_model(PlainHCTNet(len(classes), size, study["model"]))
+    if config["decoded"]:
+        model.to(memory_format=torch.channels_last)
     for layer in model.modules() if recipe["init"] == "xavier" else ():
         if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear):
             torch.nn.init.xavier_uniform_(layer.weight)
@@ -167,7 +177,13 @@ def main(data, folder):
     )
     cpus, gpus = (int(ray.cluster_resources().get(name, 0)) for name in ("CPU", "GPU"))
     shared = {"study": study, "splits": splits, "root": data, "workers": min(12, cpus // gpus) if gpus else 1}
-    shared["bf16"] = "--bf16" in sys.argv
+    shared |= {"bf16": "--bf16" in sys.argv, "decoded": None}
+    if "--cached" in sys.argv:
+        size = study["input"]["height"], study["input"]["width"]
+        with ThreadPoolExecutor(cpus) as pool:
+            decoded = pool.map(lambda image: np.asarray(decode(data / image, size)), splits["image"])
+            shared["decoded"] = ray.put(np.stack(list(decoded)))
+        shared["bf16"] = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
     def fit(fold):
         return (

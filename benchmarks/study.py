@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--preset", choices=EPOCHS, default="small")
     parser.add_argument("--epochs", type=int, help=f"by default {EPOCHS}")
     parser.add_argument("--folds", type=int, default=5)
-    parser.add_argument("--against", default="plain,loop", help="of plain, plain-bf16 and loop; may be empty")
+    parser.add_argument("--against", default="plain,loop", help="of plain, plain-bf16, cached and loop")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of ours")
     arguments = parser.parse_args()
     data, epochs = arguments.data.resolve(), arguments.epochs or EPOCHS[arguments.preset]
@@ -92,6 +92,7 @@ def main() -> None:
         scripts = {
             "plain": ["plain_ray.py"],
             "plain-bf16": ["plain_ray.py", "--bf16"],
+            "cached": ["plain_ray.py", "--cached"],
             "loop": ["tuned_loop.py"],
         }
         for name in filter(None, arguments.against.split(",")):
