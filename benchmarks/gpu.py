@@ -17,7 +17,7 @@ from pathlib import Path
 
 from width import draw_scans
 
-from hctnet_ray.distributed.capacity import local_gpus
+from hctnet_ray.training.gpus import local_gpus
 
 HERE, LIMIT_S, STOP_S = Path(__file__).resolve().parent, 600, 10
 

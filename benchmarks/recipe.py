@@ -16,15 +16,15 @@ import pandas as pd
 
 from hctnet_ray.config.presets import SMALL
 from hctnet_ray.config.train import AUGMENTATION
-from hctnet_ray.distributed.capacity import Share
 from hctnet_ray.distributed.device import claim_device
-from hctnet_ray.runs.execute import Fit
+from hctnet_ray.runs.fit import Fit
 from hctnet_ray.runs.validation import validation_scores
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.options import settings_from
 from hctnet_ray.study.output import Output
 from hctnet_ray.study.plan import plan_runs
 from hctnet_ray.study.preparation import prepare
+from hctnet_ray.training.streams import Stream, run_to_end
 
 SIZES = {key: value for key, value in SMALL.shared.items() if key.startswith(("input.", "model."))}
 PAPERS_MODEL = {"input.crop": "none", "model.norm": "none", "model.widen": 1, "model.conv_pool": "none"}
@@ -56,12 +56,12 @@ def trial(data: str, out: Path, name: str, fold: int) -> pd.DataFrame:
     run = plan_runs(preparation, settings.entries)[fold]
     preparation.build(run.entry)
     began, curve = time.process_time(), []
-    fit = Fit.begin(run, claim_device(Share(cpus=1, gpus=0)))
+    fit = Fit.begin(run, Stream(claim_device(cpus=1)))
     while not fit.learner.finished:
-        accuracy = fit.advance()["validation_oa"]
+        accuracy = run_to_end(fit.advance())["validation_oa"]
         curve.append((round(time.process_time() - began), round(accuracy, 3)))
     probabilities = fit.learner.model().predict(fit.fold.inputs, run.validation)
-    scores = validation_scores(fit.fold, probabilities)
+    scores = validation_scores(run.labels(run.validation), probabilities)
     print(json.dumps({"variant": name, "fold": fold, **scores, "cpu_s_and_oa": curve}), flush=True)
     return run.predictions(run.validation, probabilities).assign(fold=fold)
 

@@ -41,7 +41,7 @@ def overhead(study: Path, seconds: float) -> float:
 
     Where runs take turns on a core, one that starts up slows the others, and that counts as their training.
     """
-    from hctnet_ray.distributed.capacity import local_gpus
+    from hctnet_ray.training.gpus import local_gpus
 
     spans = []
     for path in study.glob("runs/*/run.json"):

@@ -12,20 +12,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from hctnet_ray.distributed.capacity import Share, local_gpus
 from hctnet_ray.distributed.device import claim_device
-from hctnet_ray.runs.execute import Fit
+from hctnet_ray.runs.fit import Fit
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.options import settings_from
 from hctnet_ray.study.output import Output
 from hctnet_ray.study.plan import plan_runs
 from hctnet_ray.study.preparation import prepare
+from hctnet_ray.training.gpus import local_gpus
+from hctnet_ray.training.streams import Stream, run_to_end
 
 
 def accuracy(run) -> float:
-    fit = Fit.begin(run, claim_device(Share(1, min(1, local_gpus()))))
+    fit = Fit.begin(run, Stream(claim_device(1, 0 if local_gpus() else None)))
     while not fit.learner.finished:
-        fit.advance()
+        run_to_end(fit.advance())
     return float(
         (fit.learner.model().predict(fit.fold.inputs, run.test).argmax(1) == run.labels(run.test)).mean()
     )

@@ -1,4 +1,5 @@
-# The image of every node. torch's wheels bring CUDA, so a host needs only NVIDIA's driver and container toolkit.
+# The image of every node. torch's wheels bring CUDA, so a host needs only NVIDIA's container toolkit and
+# driver 580 or later, on a Turing card or newer.
 #
 #   docker build --file cluster/Dockerfile --tag REGISTRY/hctnet-ray:0.1.0 .
 FROM python:3.12-slim-bookworm

@@ -22,7 +22,8 @@ auth:
 docker:
   image: REGISTRY/hctnet-ray:0.1.0  # from cluster/Dockerfile
   container_name: hctnet
-  run_options: ["--ulimit nofile=65536:65536"]
+  # Ray passes only --runtime=nvidia, which shows a container no GPU without NVIDIA_VISIBLE_DEVICES.
+  run_options: ["--ulimit nofile=65536:65536", "-e NVIDIA_VISIBLE_DEVICES=all"]
 
 head_node_type: head
 available_node_types:

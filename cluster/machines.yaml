@@ -21,7 +21,8 @@ docker:
   image: REGISTRY/hctnet-ray:0.1.0  # from cluster/Dockerfile
   container_name: hctnet
   # /shared is one folder on all machines, such as an NFS mount, that user 1000 may write to.
-  run_options: ["--volume /shared:/shared", "--ulimit nofile=65536:65536"]
+  # Ray passes only --runtime=nvidia, which shows a container no GPU without NVIDIA_VISIBLE_DEVICES.
+  run_options: ["--volume /shared:/shared", "--ulimit nofile=65536:65536", "-e NVIDIA_VISIBLE_DEVICES=all"]
   head_run_options: ["--volume /data:/data:ro"]
 
 setup_commands: []

@@ -4,6 +4,7 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=8
 #SBATCH --gpus-per-node=1
+#SBATCH --mem=32G
 #SBATCH --time=04:00:00
 #SBATCH --requeue
 #
@@ -40,9 +41,14 @@ mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 head=$(getent ahostsv4 "${nodes[0]}" | awk 'NR == 1 { print $1 }')
 port=$((20000 + SLURM_JOB_ID % 10000))
 
+# Ray would count the whole node's memory, of which Slurm gives the job a part.
+mebibytes=${SLURM_MEM_PER_NODE:-$((${SLURM_MEM_PER_CPU:-0} * SLURM_CPUS_PER_TASK))}
+memory=(--object-store-memory=$((512 << 20)))
+((mebibytes == 0)) || memory+=(--memory=$(((mebibytes << 20) * 7 / 10)))
+
 start_node() {
   srun --nodes=1 --ntasks=1 --nodelist="$1" --cpus-per-task="$SLURM_CPUS_PER_TASK" \
-    "${inside[@]}" env HOME="$private" ray start --block --min-worker-port=0 --max-worker-port=0 \
+    "${inside[@]}" env HOME="$private" ray start --block --min-worker-port=0 --max-worker-port=0 "${memory[@]}" \
     --num-cpus="$SLURM_CPUS_PER_TASK" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" "${@:2}" >"$private/$1.log" 2>&1 &
   steps+=($!)
 }

@@ -1,12 +1,14 @@
 import logging
 import os
-import traceback
 import uuid
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+
+# Test modules import Ray, which must then still be able to keep to loopback in this process.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,40 +64,49 @@ def planned():
 
 @pytest.fixture(scope="session")
 def without_ray():
-    """A context in which studies train in this process. It gives the list of the runs that were trained."""
-    import torch
+    """A context in which a worker of this process serves the queue. It gives the runs that were trained."""
+    from hctnet_ray.distributed.local_pool import local_pool
+    from hctnet_ray.runs.fit import Fit
 
-    from hctnet_ray.distributed.workers import Workers
-    from hctnet_ray.runs.execute import execute
-    from hctnet_ray.tuning.trial import trial_steps
+    def search_one_by_one(trials):
+        while folds := trials.start_next():
+            while folds.number in trials.running:
+                if result := folds.next_result(trials.pool.queue, wait_s=0.02):
+                    trials.hear(folds.number, result)
+                else:
+                    trials.pool.tend(wait_s=0)
 
     @contextmanager
-    def context():
-        trained = []
+    def context(pool=None):
+        trained, begin = [], Fit.begin
 
-        class ThisProcess(Workers):
-            def train(self, runs, placement, watch):
-                failures = {}
-                for run in runs:
-                    trained.append(run)
-                    watch([run])
-                    try:
-                        execute(run, torch.device("cpu"))
-                    except Exception:
-                        failures[run.fingerprint] = run.folder.keep_error(traceback.format_exc())
-                return failures
-
-            def search(self, search, folds, metric, placement):
-                while assignment := search.assign():
-                    for step in trial_steps(assignment, folds, metric, torch.device("cpu")):
-                        search.advance(assignment.number, step)
+        def noting(run, *arguments):
+            if not any(run.folder == other.folder for other in trained):
+                trained.append(run)
+            return begin(run, *arguments)
 
         with pytest.MonkeyPatch.context() as monkeypatch:
-            monkeypatch.setattr("hctnet_ray.study.conduct.workers_for", lambda _: nullcontext(ThisProcess()))
+            monkeypatch.setattr(Fit, "begin", noting)
+            monkeypatch.setattr("hctnet_ray.study.conduct.workers_for", lambda _: local_pool(pool))
+            monkeypatch.setattr("hctnet_ray.distributed.tuner.run_tuner", search_one_by_one)
             monkeypatch.setattr("hctnet_ray.runs.rescore.TIMED_SECONDS", 0)
             yield trained
 
     return context
+
+
+@pytest.fixture(scope="session")
+def carry_out():
+    """Trains and scores a run on the CPU, outside any queue."""
+    import torch
+
+    from hctnet_ray.runs.execute import execute
+    from hctnet_ray.runs.work import TaskContext
+    from hctnet_ray.training.streams import Stream, run_to_end
+
+    return lambda run, **context: run_to_end(
+        execute(TaskContext(Stream(torch.device("cpu")), **context), run)
+    )
 
 
 @pytest.fixture

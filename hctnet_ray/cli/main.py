@@ -1,5 +1,6 @@
 """The `hctnet` executable, and how each kind of failure ends it."""
 
+import atexit
 import gc
 import os
 import signal
@@ -10,7 +11,7 @@ from typing import NoReturn
 from typer import Typer
 
 from hctnet_ray.cli import data, machine, models, studies
-from hctnet_ray.distributed.device import keep_freed_memory
+from hctnet_ray.distributed.device import collect_rarely, keep_freed_memory
 from hctnet_ray.errors import InputError, StudyError
 
 STOPPED = "Stopped. Run the same command again to resume."
@@ -41,7 +42,8 @@ for command in (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    gc.set_threshold(100_000)  # or imports spend a third of their time collecting
+    collect_rarely()
+    atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     keep_freed_memory()
     terminated = False
 

@@ -38,7 +38,8 @@ def fingerprinted_settings(entry: Entry, switched_on: Collection[str] = ()) -> d
 def missing_settings(entry: Entry, saved: Mapping[str, Mapping[str, Any]]) -> list[str]:
     """List what a saved model lacks of the settings that every release stores for such an entry."""
     present = {f"{section}.{name}" for section, values in saved.items() for name in values}
-    return sorted(FIRST_SETTINGS.intersection(entry.effective()) - present)
+    # A fine-tuned network has no `train.init`, which a model that only predicts cannot tell.
+    return sorted(FIRST_SETTINGS.intersection(entry.effective()) - present - {"train.init"})
 
 
 def _is_default(entry: Entry, key: str) -> bool:

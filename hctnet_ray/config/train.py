@@ -62,8 +62,8 @@ class TrainSettings(Section):
     """`mixed` trains in 16 bits where the device has them. Final scoring is always in fp32."""
     compile: bool = False
     """Train through `torch.compile`. All folds and trials on a node share its cache."""
-    cuda_graphs: bool = False
-    """Replay each step as one CUDA graph, on a GPU with bf16 or in fp32."""
+    cuda_graphs: bool = True
+    """On a GPU, replay each step as one CUDA graph, once it has matched the eager step."""
 
     @property
     def frozen(self) -> bool:

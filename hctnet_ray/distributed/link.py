@@ -1,7 +1,6 @@
 """The driver's side of its workers' visits."""
 
 import shutil
-import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +10,8 @@ from pathlib import Path
 
 import ray
 
-from hctnet_ray.distributed.reservation import Waiting
 from hctnet_ray.distributed.visit import Home
-from hctnet_ray.runs.folder import CHECKPOINTS, CURVES
+from hctnet_ray.runs.folder import CHECKPOINTS
 from hctnet_ray.runs.run import Run
 from hctnet_ray.storage.mirror import Mirror
 from hctnet_ray.storage.remote import patiently
@@ -23,8 +21,6 @@ from hctnet_ray.storage.remote import patiently
 class Link:
     home: Home
     mirror: Mirror | None
-    waiting: Waiting
-    _fetched: float = 0
 
     def fetch(self, run: Run) -> None:
         """What a worker has sent of it."""
@@ -43,13 +39,6 @@ class Link:
         if self.mirror:
             self.mirror.require_ours()
 
-    def fetch_curves(self, *runs: Run, at_most_every_s: float = 0) -> None:
-        if self.mirror and time.monotonic() - self._fetched >= at_most_every_s:
-            for run in runs:
-                with suppress(OSError):  # they only show progress
-                    self.mirror.pull(run.folder.path, lambda name: name.endswith(CURVES))
-            self._fetched = time.monotonic()
-
     def remove(self, part: Path) -> None:
         shutil.rmtree(part, ignore_errors=True)
         if self.mirror:
@@ -57,7 +46,7 @@ class Link:
 
 
 @contextmanager
-def linked(study: Path, mirror: Mirror | None, waiting: Waiting, cache: Path | None) -> Iterator[Link]:
+def linked(study: Path, mirror: Mirror | None, cache: Path | None) -> Iterator[Link]:
     markers = study / ".workers"
     shutil.rmtree(markers, ignore_errors=True)
     (marker := markers / uuid.uuid4().hex).mkdir(parents=True)
@@ -65,6 +54,6 @@ def linked(study: Path, mirror: Mirror | None, waiting: Waiting, cache: Path | N
         ray.get_runtime_context().get_node_id(), study, mirror.remote if mirror else None, marker, cache
     )
     try:
-        yield Link(home, mirror, waiting)
+        yield Link(home, mirror)
     finally:
         shutil.rmtree(markers, ignore_errors=True)

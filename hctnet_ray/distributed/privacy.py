@@ -13,6 +13,7 @@ from pathlib import Path
 from hctnet_ray.files import write_text
 
 LOOPBACK = "127.0.0.1"
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name. Ray reads it at import
 
 
 def private_environment(cache: Path) -> dict[str, str]:
@@ -28,7 +29,7 @@ def private_environment(cache: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this is what means "loopback only"
+        **LOOPBACK_ONLY,
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the training
         "RAY_GRAFANA_HOST": "DISABLED",
         "GLOO_SOCKET_IFNAME": "lo",

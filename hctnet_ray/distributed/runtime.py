@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
-from hctnet_ray.distributed.privacy import LOOPBACK, private_environment
+from hctnet_ray.distributed.privacy import LOOPBACK, LOOPBACK_ONLY, private_environment
 from hctnet_ray.errors import InputError
-from hctnet_ray.files import environment
+from hctnet_ray.files import environment, logging_only_to
+from hctnet_ray.training.gpus import local_gpus
 
 ANSWER_S = 10
+
+_imported_for_loopback = False
 
 
 def named_cluster(address: str | None) -> str | None:
@@ -26,35 +28,53 @@ def named_cluster(address: str | None) -> str | None:
     return None if address == "local" else address  # Ray's word for a new one, which must be private too
 
 
+def needs_own_process(address: str | None) -> bool:
+    """Say whether Ray was imported in a way that cannot keep to loopback, as it must for this address."""
+    ray = sys.modules.get("ray")
+    if not ray or ray.is_initialized() or not _is_this_machine(named_cluster(address)):
+        return False
+    return not (_imported_for_loopback or LOOPBACK_ONLY.items() <= os.environ.items())
+
+
 @contextmanager
-def connected(address: str | None, cache: Path, log: Path) -> Iterator[None]:
-    """Ray is up inside the block. A connection that the caller made stays open."""
+def connected(address: str | None, cache: Path, log: Path, use_gpus: bool = True) -> Iterator[None]:
+    """Have Ray up inside the block. A connection that the caller made stays open.
+
+    Import nothing that imports Ray before this, which must choose how Ray is imported.
+    """
+    global _imported_for_loopback
+    address = named_cluster(address)
+    if "ray" not in sys.modules and _is_this_machine(address):
+        with environment(LOOPBACK_ONLY):
+            import ray
+        _imported_for_loopback = True
     import ray
 
     with ExitStack() as stack:
+        session = None
         if not ray.is_initialized():
-            address = named_cluster(address)
-            if address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost"):
-                # Ray reads the variable that does this at import, which may have happened already.
-                stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            assert not needs_own_process(address)
             stack.callback(ray.shutdown)
             on_sigterm = signal.getsignal(signal.SIGTERM)
-            _join(address) if address else _start(cache)
+            context = _join(address) if address else _start(cache, use_gpus)
+            session = context.address_info["session_dir"]
             with suppress(ValueError, TypeError):  # outside the main thread, Ray left it alone
                 signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler prints a crash report
-        stack.enter_context(_logging_to(log))
+        stack.enter_context(_logging_to(log, session))
         yield
 
 
-def _start(cache: Path) -> None:
+def _is_this_machine(address: str | None) -> bool:
+    return address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost")
+
+
+def _start(cache: Path, use_gpus: bool) -> Any:
     import ray
 
-    from hctnet_ray.distributed.capacity import local_gpus
-
     with environment(private_environment(cache)):
-        ray.init(
+        return ray.init(
             "local",
-            num_gpus=local_gpus(),
+            num_gpus=local_gpus() if use_gpus else 0,
             object_store_memory=512 * 2**20,  # scans travel in the store, not through Ray
             include_dashboard=False,
             log_to_driver=False,
@@ -62,7 +82,7 @@ def _start(cache: Path) -> None:
         )
 
 
-def _join(address: str) -> None:
+def _join(address: str) -> Any:
     import ray
 
     if "://" in address:
@@ -77,36 +97,28 @@ def _join(address: str) -> None:
     except (OSError, OverflowError) as error:
         raise InputError(f"Nothing answers at {address} ({error}). Is the Ray head running there?") from None
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        return ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
         fix = "\nInstall the same versions of Ray and Python everywhere." * ("Version mismatch" in str(error))
         raise InputError(f"Cannot join the Ray cluster at {address}: {error}{fix}") from None
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Say nothing: a full disk is reported once, elsewhere."""
+
+
 @contextmanager
-def _logging_to(log: Path) -> Iterator[None]:
-    import ray
-    import ray.train  # each of Ray's libraries sets up its own logger when imported
+def _logging_to(log: Path, session: str | None) -> Iterator[None]:
+    import ray.train  # noqa: F401  Each of Ray's libraries sets up its own logger when imported.
 
     log.parent.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(log, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    session = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
-
-    def log_lines(message: dict[str, Any], ignore_prefix: bool) -> None:
-        logging.getLogger("ray").warning("\n".join(message["lines"]))
-
     with ExitStack() as stack:
-        stack.enter_context(patch.object(handler, "handleError"))  # a full disk is reported once, elsewhere
+        handler = _LogFile(log, encoding="utf-8")
         stack.callback(handler.close)
-        handler.emit(
-            logging.LogRecord("hctnet", logging.INFO, "", 0, "Ray's processes log to %s", (session,), None)
-        )
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for name in ("ray", "ray.train", "ray.tune", "ray.data"):
-            logger = logging.getLogger(name)
-            stack.enter_context(
-                patch.multiple(logger, handlers=[handler], propagate=False, level=logging.INFO)
-            )
-        # Ray prints its account of a dead worker whatever the log's settings.
-        stack.enter_context(patch("ray._private.worker.print_to_stdstream", log_lines))
+            stack.enter_context(logging_only_to(logging.getLogger(name), handler))
+        if session:
+            logging.getLogger("ray").info("Ray's processes log to %s", Path(session, "logs"))
         yield

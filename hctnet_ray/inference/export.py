@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from hctnet_ray import preprocessing
 from hctnet_ray.config.input import InputSettings
 from hctnet_ray.data import phantoms
 from hctnet_ray.errors import InputError, StudyError
-from hctnet_ray.files import local_path, replacing, write_text
+from hctnet_ray.files import local_path, logging_only_to, replacing, write_text
 from hctnet_ray.inference.card import model_card
 from hctnet_ray.inference.choice import Fold, find_method, find_network, saved_in
 from hctnet_ray.inference.model import TrainedModel, load_model
@@ -163,9 +162,7 @@ def _write(graph: _Graph, example: np.ndarray, metadata: dict[str, str], path: P
 
     with ExitStack() as quiet:  # the exporter warns of its own internals
         quiet.enter_context(warnings.catch_warnings(action="ignore"))
-        quiet.enter_context(
-            patch.object(logging.getLogger("torch.onnx"), "handlers", [logging.NullHandler()])
-        )
+        quiet.enter_context(logging_only_to(logging.getLogger("torch.onnx"), logging.NullHandler()))
         try:
             program = torch.onnx.export(
                 graph,

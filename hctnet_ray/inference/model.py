@@ -26,8 +26,10 @@ from hctnet_ray.inference.member import Member
 from hctnet_ray.inference.reading import Reading, read
 from hctnet_ray.inference.sources import Listing, Scan, Source, list_scans
 from hctnet_ray.runs.calibration import calibrate
+from hctnet_ray.runs.description import read_entry
 from hctnet_ray.runs.run import FINAL, place
 from hctnet_ray.runs.start import allow_import
+from hctnet_ray.training.gpus import require_usable_gpu
 
 if TYPE_CHECKING:
     from hctnet_ray.inference.evidence import Explanation
@@ -199,9 +201,10 @@ def load_model(
     factories = [name for name in (factory, method) if name and is_factory(name)]
     if factories:
         allow_import(Path.cwd())
-    members = [
-        Member.load(path, _device(device), factories, masks or {}) for path in choose_members(folder, fold)
-    ]
+    paths = choose_members(folder, fold)
+    if str(device) != "cpu" and read_entry(paths[0]).needs_scans:
+        require_usable_gpu("--device cpu")
+    members = [Member.load(path, _device(device), factories, masks or {}) for path in paths]
     return TrainedModel(folder, members, calibrated)
 
 
@@ -219,6 +222,8 @@ def mask_notes(models: Iterable[TrainedModel], masks: Mapping[str, Any] | None) 
 
 
 def _device(name: str | torch.device | None) -> torch.device:
+    if str(name) == "cpu":  # without starting CUDA
+        return torch.device("cpu")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() * torch.cuda.is_available())]
     usable = [*["cuda"] * bool(gpus), *gpus, "cpu"]
     if name and str(name) not in usable:

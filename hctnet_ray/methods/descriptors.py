@@ -19,6 +19,7 @@ from hctnet_ray.features.selection import SignificanceSelector
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Method, Model, Weights
 from hctnet_ray.methods.mlp import Mlp, MlpLearner
 from hctnet_ray.methods.svm import Svm, SvmLearner
+from hctnet_ray.training.streams import Steps
 
 LEARNED = "learned_"
 _STATISTICS = ("median", "mean", "scale")
@@ -138,7 +139,7 @@ class DescriptorLearner(Learner):
     def finished(self) -> bool:
         return self.classifier.finished
 
-    def train_epoch(self) -> Epoch:
+    def train_epoch(self) -> Steps[Epoch]:
         return self.classifier.train_epoch()
 
     def model(self) -> Model:

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 
 from hctnet_ray.config.entry import Entry
+from hctnet_ray.training.streams import Steps, Stream
 from hctnet_ray.training.team import Team
 
 Weights = dict[str, torch.Tensor]
@@ -39,6 +40,10 @@ class Model(ABC):
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         """What the last layer sees, of shape (len(rows), features)."""
         raise NotImplementedError
+
+    def with_memo(self, inputs: Inputs, memo: Path) -> "Model":
+        """Give a model that answers the same for `inputs`, but may look up in `Fold.memo` what it can."""
+        return self
 
     def out_of_range(self, inputs: Inputs) -> np.ndarray | bool:
         """For each row, whether what the user stated of it is far from all that was fitted on."""
@@ -71,6 +76,7 @@ class Fold:
     start: Path | None = None  # a file of starting weights
     memo: Path | None = None  # a folder for what the starting weights make of the scans, shared among folds
     team: Team = Team()  # only a network that trains all its layers gets more than one worker
+    stream: Stream | None = None  # if other runs share the device
 
 
 @dataclass(frozen=True)
@@ -93,7 +99,8 @@ class Learner(ABC):
     def finished(self) -> bool: ...
 
     @abstractmethod
-    def train_epoch(self) -> Epoch: ...
+    def train_epoch(self) -> Steps[Epoch]:
+        """Train and validate one more epoch, and yield whenever other runs may have a turn."""
 
     @abstractmethod
     def model(self) -> Model:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from hctnet_ray.config.features import MlpSettings
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Model, Weights, log_loss
+from hctnet_ray.training.streams import Steps
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class MlpLearner(Learner):
     def finished(self) -> bool:
         return self.epoch >= min(self.epochs, self.best.chosen["epoch"] + self.settings.patience)
 
-    def train_epoch(self) -> Epoch:
+    def train_epoch(self) -> Steps[Epoch]:
         train, validation = torch.tensor(self.fold.train), self.fold.validation
         total = 0.0
         for rows in train[torch.randperm(len(train), generator=self.generator)].split(
@@ -67,6 +68,7 @@ class MlpLearner(Learner):
             loss.backward()
             self.optimizer.step()
             total += loss.item() * len(rows)
+            yield True
         self.epoch += 1
 
         current = self._snapshot(self.epoch)

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -22,7 +23,8 @@ from hctnet_ray.training.devices import exact
 from hctnet_ray.training.embeddings import Embeddings
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.optimisation import learning_rate, xavier
-from hctnet_ray.training.scoring import over_scans
+from hctnet_ray.training.scoring import over_batches, over_scans
+from hctnet_ray.training.streams import Steps, Stream
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class NetworkModel(Model):
     classes: int
     epochs: int  # that the kept weights had trained for
     batch_size: int  # in training
-    known: Embeddings | None = None  # of the store that it trained on, if only its head was trained
+    frozen: bool = False  # whether only its head was trained
+    known: Embeddings | None = None  # what its frozen backbone makes of one store
 
     def predict(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         if self.known and inputs.scans is self.known.store:
@@ -41,6 +44,11 @@ class NetworkModel(Model):
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         _require_head(self.classifier, "be an extractor")
         return self._over(self.classifier.embed, inputs, rows)
+
+    def with_memo(self, inputs: Inputs, memo: Path) -> Model:
+        if not self.frozen or inputs.scans is None:
+            return self
+        return replace(self, known=Embeddings(self.classifier, inputs.scans, self.batch_size, memo))
 
     def weights(self) -> Weights:
         return self.classifier.state_dict()
@@ -81,7 +89,8 @@ class NetworkMethod(Method):
             classifier.load_state_dict(weights)
         except RuntimeError as error:
             raise _misfit(self.entry, str(error).splitlines()[-1].strip()) from None
-        return NetworkModel(classifier.eval(), classes, facts["epochs"], self.entry.train.batch_size)
+        train = self.entry.train
+        return NetworkModel(classifier.eval(), classes, facts["epochs"], train.batch_size, train.frozen)
 
     def _with_new_head(self, fold: Fold) -> ScanClassifier:
         """Another study's network, with its normalisation. Only the last layer starts anew."""
@@ -140,22 +149,33 @@ class NetworkLearner(Learner):
         store, labels, frozen = fold.inputs.scans, fold.labels[fold.train], entry.train.frozen
         if frozen:
             _require_head(classifier, "be frozen")
-        scans = Scans(store, fold.train, fold.device)
-        self.validation = Scans(store, fold.validation[fold.team.part(len(fold.validation))], fold.device)
-        self.known = (
+        stream = fold.stream or Stream(fold.device)
+        resident = None if frozen else stream.resident(store)
+        scans = Scans(store, fold.train, fold.device, resident)
+        own_validation = fold.validation[fold.team.part(len(fold.validation))]
+        self.validation = Scans(store, own_validation, fold.device, resident)
+        known = (
             Embeddings(classifier, store, entry.train.batch_size, fold.memo) if frozen and fold.memo else None
         )
 
         def embedded(scans: Scans) -> Tensor | None:
             if not (frozen and len(scans)):
                 return None
-            if self.known:
-                return self.known.of(scans.rows)[:, 0].contiguous()
+            if known:
+                return known.of(scans.rows)[:, 0].contiguous()
             with exact():
                 return over_scans(classifier.eval().embed, scans, entry.train.batch_size)
 
         self.loop = Loop(
-            classifier, scans, labels, fold.classes, entry.train, fold.seed, fold.team, embedded(scans)
+            classifier,
+            scans,
+            labels,
+            fold.classes,
+            entry.train,
+            fold.seed,
+            fold.team,
+            embedded(scans),
+            stream,
         )
         self.embeddings = embedded(self.validation)
         # A refit follows the folds' schedule, and stops where they typically had their kept epoch.
@@ -164,22 +184,17 @@ class NetworkLearner(Learner):
         )
         self.done, self.best_epoch, self.best_loss = 0, 0, math.inf
         self.best_weights: Weights | None = None
-        self.warm = False  # whether an epoch in this process has shown what memory training takes
 
     @property
     def finished(self) -> bool:
         patience = self.settings.patience or math.inf
         return self.done >= self.epochs or self.done - self.best_epoch >= patience
 
-    def train_epoch(self) -> Epoch:
-        if self.warm and not self.settings.frozen:
-            self.loop.scans.hold()
-            self.validation.hold()
-        self.warm = True
+    def train_epoch(self) -> Steps[Epoch]:
         rate = learning_rate(self.settings, self.done, self.loop.epochs)
-        loss = self.loop.train_epoch(self.done)
+        loss = yield from self.loop.train_epoch(self.done)
         self.done += 1
-        probabilities = self._validate()
+        probabilities = yield from self._validate()
         if self.settings.keep == "last" or not len(probabilities):
             self.best_epoch = self.done
         elif (score := log_loss(probabilities, self.fold.labels[self.fold.validation])) < self.best_loss:
@@ -190,10 +205,7 @@ class NetworkLearner(Learner):
     def model(self) -> Model:
         if self.best_weights is not None:
             self._changing().load_state_dict(self.best_weights)
-        known = None if self.loop.averaged else self.known  # it reads the head that is being trained
-        return NetworkModel(
-            self.loop.result, self.fold.classes, self.best_epoch, self.settings.batch_size, known
-        )
+        return NetworkModel(self.loop.result, self.fold.classes, self.best_epoch, self.settings.batch_size)
 
     def state(self) -> dict[str, Any]:
         return {
@@ -208,13 +220,17 @@ class NetworkLearner(Learner):
     def _changing(self) -> Any:
         return self.loop.result.head if self.settings.frozen else self.loop.result
 
-    @torch.no_grad()
-    def _validate(self) -> np.ndarray:
-        """In the training precision and without mirroring: this runs after every epoch."""
+    def _validate(self) -> Steps[np.ndarray]:
+        """Score the validation scans in the training precision and without mirroring, which is quicker."""
         if not len(self.validation):
             return np.empty((0, self.fold.classes), np.float32)
+        loop, logits = self.loop, []
         if self.embeddings is not None:
-            logits = self._changing()(self.embeddings)
+            logits.append(self._changing()(self.embeddings).detach())
         else:
-            logits = over_scans(self.loop.result, self.validation, self.settings.batch_size, self.loop.dtype)
-        return self.fold.team.joined(logits, len(self.fold.validation)).softmax(1).cpu().numpy()
+            for part in over_batches(loop.result, self.validation, self.settings.batch_size, loop.dtype):
+                logits.append(part)
+                yield from loop.stream.launched()
+        probabilities = self.fold.team.joined(torch.cat(logits), len(self.fold.validation)).softmax(1)
+        yield from loop.stream.drained()
+        return probabilities.cpu().numpy()

@@ -12,6 +12,7 @@ from sklearn.svm import SVC
 
 from hctnet_ray.config.features import SvmSettings
 from hctnet_ray.methods.interface import Epoch, Facts, Fold, Inputs, Learner, Model, Weights, log_loss
+from hctnet_ray.training.streams import Steps
 
 _CHUNK = 1024  # rows of the kernel matrix held at once
 
@@ -55,9 +56,10 @@ class SvmLearner(Learner):
     def finished(self) -> bool:
         return self.best is not None
 
-    def train_epoch(self) -> Epoch:
+    def train_epoch(self) -> Steps[Epoch]:
         machines = itertools.starmap(self._fit, self.grid)
         self.best = max(machines, key=self._score) if len(self.fold.validation) else next(machines)
+        yield True
         return Epoch(None, None, self.best.predict(self.fold.inputs, self.fold.validation))
 
     def model(self) -> Model:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 
 from hctnet_ray.files import replacing
+from hctnet_ray.training.streams import Steps
 
 State = dict[str, Any]
 
@@ -45,6 +46,12 @@ class Checkpoints:
         self._writes = [write for write in self._writes if not write.cancel()]
         self._check()
         self._writes.append(self._writer.submit(self._write, epoch, _copy(state), then))
+
+    def written(self) -> Steps[None]:
+        """Let other runs have turns until the last state given is stored."""
+        while not all(write.done() for write in self._writes):
+            yield False
+        self._check()
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -21,14 +21,12 @@ TAGS = {
 
 
 class Events:
-    """Starts from the epochs that a checkpoint holds, so that a resumed run draws one unbroken curve."""
+    """Replaces a folder's events. A resumed run adds its earlier epochs again, for one unbroken curve."""
 
-    def __init__(self, folder: Path, curves: Sequence[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, folder: Path) -> None:
         for stale in folder.glob("events.out.tfevents.*"):
             stale.unlink()
         self.writer = SummaryWriter(str(folder))
-        for row in curves:
-            self.add_epoch(row)
 
     def __enter__(self) -> Self:
         return self
@@ -36,10 +34,11 @@ class Events:
     def __exit__(self, *_: object) -> None:
         self.writer.close()
 
-    def add_epoch(self, row: Mapping[str, Any]) -> None:
-        for column, tag in TAGS.items():
-            if row.get(column) is not None:
-                self.writer.add_scalar(tag, row[column], row["epoch"])
+    def add_epochs(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        for row in rows:
+            for column, tag in TAGS.items():
+                if row.get(column) is not None:
+                    self.writer.add_scalar(tag, row[column], row["epoch"])
         self.writer.flush()
 
     def add_scores(self, role: str, counts: np.ndarray, classes: Sequence[str], epoch: int) -> None:

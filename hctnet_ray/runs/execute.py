@@ -1,143 +1,117 @@
-"""Carries out one run: learns epoch by epoch from its last checkpoint, then scores and saves."""
+"""Carries out one run: trains from its last checkpoint, saves the weights, and scores what it saved."""
 
+import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
 from functools import partial
-from importlib.metadata import version
-from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pandas as pd
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 
 from hctnet_ray.config.keys import nested
 from hctnet_ray.evaluation.metrics import confusion
-from hctnet_ray.files import fingerprint, write_json
-from hctnet_ray.methods.interface import Fold, Inputs, Learner, Model
+from hctnet_ray.files import read_json, write_json
+from hctnet_ray.methods.interface import Inputs, Model
 from hctnet_ray.methods.registry import method_of
 from hctnet_ray.runs.checkpoint import Checkpoints
+from hctnet_ray.runs.description import WEIGHTS
 from hctnet_ray.runs.events import Events
+from hctnet_ray.runs.fit import Fit, load_run_model, memo_folder, open_inputs
 from hctnet_ray.runs.folder import FORMAT
-from hctnet_ray.runs.run import Run, Sources
-from hctnet_ray.runs.saved_model import load_model, save_model
+from hctnet_ray.runs.run import Run
+from hctnet_ray.runs.saved_model import describe_model, save_weights
 from hctnet_ray.runs.start import use_code
+from hctnet_ray.runs.tasks import Row
 from hctnet_ray.runs.validation import validation_scores
+from hctnet_ray.runs.work import Paused, TaskContext
 from hctnet_ray.training.devices import describe
-from hctnet_ray.training.team import Team
-
-Row = dict[str, Any]  # one epoch of the curves
+from hctnet_ray.training.streams import Steps
 
 
-def open_inputs(sources: Sources) -> Inputs:
-    return Inputs(
-        np.load(sources.store, mmap_mode="r") if sources.store else None,
-        pd.read_parquet(sources.features) if sources.features else None,
-    )
-
-
-def model_of(run: Run, device: torch.device) -> Model:
-    """Of a finished run."""
-    parts = [run, *filter(None, [run.upstream])]
-    for part in parts:
-        use_code(part.start)
-    return load_model(run.folder.model, device, [part.entry.method for part in parts])
-
-
-def _memo(run: Run, device: torch.device) -> Path | None:
-    if not (run.sources.store and run.start.weights):
-        return None
-    entry, store = run.entry, run.sources.store
-    network = entry.method, entry.spec.revision, version("timm"), nested(entry.effective()).get("model")
-    return store.with_name(
-        fingerprint(store.stem, run.start.digest, network, entry.train.flip_test, device.type)
-    )
-
-
-@dataclass
-class Fit:
-    """A run's learner, and the scores of its epochs so far."""
-
-    fold: Fold
-    learner: Learner
-    curves: list[Row]
-
-    @classmethod
-    def begin(cls, run: Run, device: torch.device, team: Team = Team()) -> "Fit":
-        use_code(run.start)
-        labels, known = np.full(len(run.scans), -1), np.concatenate([run.train, run.validation])
-        labels[known] = run.labels(known)
-        fold = Fold(
-            open_inputs(run.sources),
-            run.train,
-            run.validation,
-            labels,
-            len(run.classes),
-            run.seed,
-            device,
-            upstream=model_of(run.upstream, device) if run.upstream else None,
-            chosen=[before.folder.read_facts() for before in run.folds_before],
-            start=run.start.weights,
-            memo=_memo(run, device),
-            team=team,
-        )
-        return cls(fold, method_of(run.entry).learner(fold), [])
-
-    def advance(self) -> Row:
-        """Train and validate one more epoch."""
-        began = time.perf_counter()
-        epoch = self.learner.train_epoch()
-        seconds = time.perf_counter() - began
-        row: Row = {
-            "epoch": len(self.curves) + 1,
-            "train_loss": epoch.train_loss,
-            "lr": epoch.lr,
-            "seconds": seconds,
-            "images_per_s": len(self.fold.train) / seconds,
-        }
-        row |= validation_scores(self.fold, epoch.validation)
-        self.curves.append(row)
-        return row
-
-
-def execute(
-    run: Run, device: torch.device, stored: Callable[[], None] = lambda: None, team: Team = Team()
-) -> None:
-    """`stored` is called, on another thread, each time that an epoch is safely in the run's folder."""
+def execute(context: TaskContext, run: Run) -> Steps[None]:
+    """Do all that a run still lacks. One that a search has trained is only scored."""
+    team = context.team
     if team.leaders(lambda: run.folder.finished):  # its worker died just before it could say so
         return
-    folder, fit = run.folder, Fit.begin(run, device, team)
-    checkpoints = Checkpoints(folder.checkpoints)
+    with Events(run.events) if team.leads else nullcontext() as events:
+        yield from _train(context, run, events)
+        if events:
+            yield from _score(context, run, events)
+
+
+def execute_trial(context: TaskContext, run: Run) -> Steps[Row]:
+    """Train a run for a search, and return its saved weights' validation scores. It reads no test row."""
+    yield from _train(context, run, None)
+    inputs = open_inputs(run.sources)
+    probabilities = _saved_model(run, inputs, context.device).predict(inputs, run.validation)
+    return validation_scores(run.labels(run.validation), probabilities)
+
+
+def _train(context: TaskContext, run: Run, events: Events | None) -> Steps[None]:
+    """Train to the end and save the weights, or raise `Paused`. Progress leaves out the last epoch."""
+    folder, team = run.folder, context.team
+    if team.leaders(lambda: folder.trained):
+        curves = folder.read_curves()
+        context.advance(0, curves[:-1])
+        if events:
+            events.add_epochs(curves)
+        return
+    fit, checkpoints = Fit.begin(run, context.stream, team), Checkpoints(folder.checkpoints)
     if saved := team.leaders(checkpoints.latest):
         fit.learner.resume(saved["learner"])
         fit.curves = saved["curves"]
     del saved
     if not team.leads:
         while not fit.learner.finished:
-            fit.advance()
+            yield from fit.advance()
         return
 
-    def announce(curves: list[Row]) -> None:
-        write_json(folder.curves, curves)
-        stored()
-
+    folder.error.unlink(missing_ok=True)
     write_json(folder.curves, fit.curves)
-    with Events(run.events, fit.curves) as events, checkpoints:
-        while not fit.learner.finished:
-            events.add_epoch(fit.advance())
-            state = fit.learner.state()
-            content = state and {"learner": state, "curves": fit.curves}
-            checkpoints.save(len(fit.curves), content, partial(announce, list(fit.curves)))
-        model, began, answers = fit.learner.model(), time.perf_counter(), {}
-        for role, rows in ("validation", run.validation), ("test", run.test):
-            if len(rows):
-                answers[role] = probabilities = model.predict(fit.fold.inputs, rows)
-                folder.write_predictions(run.predictions(rows, probabilities), role)
-                counts = confusion(run.labels(rows), probabilities.argmax(1), len(run.classes))
-                events.add_scores(role, counts, run.classes, len(fit.curves))
-        scoring = time.perf_counter() - began
-    save_model(run, model, fit.fold.inputs, answers)
+    context.advance(0, fit.curves)
+    if events:
+        events.add_epochs(fit.curves)
+    with checkpoints:
+        yield from _train_epochs(context, run, fit, checkpoints, events)
+        yield from checkpoints.written()
+    if not fit.learner.finished:
+        raise Paused
+    write_json(folder.curves, fit.curves)
+    _save(context, run, fit)
+    checkpoints.clear()
+
+
+def _train_epochs(
+    context: TaskContext, run: Run, fit: Fit, checkpoints: Checkpoints, events: Events | None
+) -> Steps[None]:
+    """Train until the learner is finished or the queue wants the run back."""
+
+    def announce(curves: list[Row]) -> None:
+        write_json(run.folder.curves, curves)
+        context.stored()
+
+    last_stored = -math.inf
+    while not fit.learner.finished:
+        row = yield from fit.advance()
+        if events:
+            events.add_epochs([row])
+        if fit.learner.finished:
+            return
+        go_on = context.advance(len(fit.curves) - 1, [row])
+        if go_on and time.monotonic() - last_stored < context.checkpoint_every_s:
+            continue
+        last_stored = time.monotonic()
+        state = fit.learner.state()
+        content = state and {"learner": state, "curves": fit.curves}
+        checkpoints.save(len(fit.curves), content, partial(announce, list(fit.curves)))
+        if state and not go_on:  # a learner without a state would have to start again
+            return
+
+
+def _save(context: TaskContext, run: Run, fit: Fit) -> None:
+    model = fit.learner.model()
+    save_weights(model, run.folder.model)
     record = {
         "format": FORMAT,
         "method": run.entry.method,
@@ -145,9 +119,44 @@ def execute(
         "fold": run.fold,
         "repeat": run.repeat,
         "facts": model.facts(),
-        "hardware": describe(device),
-        "seconds": {"training": sum(row["seconds"] for row in fit.curves), "scoring": scoring},
+        "hardware": describe(context.device),
+        "seconds": {"training": sum(row["seconds"] for row in fit.curves)},
+        "notes": [context.fallback.note] if context.fallback else [],
     }
+    write_json(run.folder.training_record, record)
+
+
+def _saved_model(run: Run, inputs: Inputs, device: torch.device) -> Model:
+    """Build the model anew from the saved weights, so that no score depends on a graph or a compiler."""
+    folder = run.folder
+    use_code(run.start)
+    try:
+        facts = read_json(folder.record if folder.finished else folder.training_record)["facts"]
+        weights = load_file(folder.model / WEIGHTS)
+    except (FileNotFoundError, ValueError, SafetensorError):
+        folder.training_record.unlink(missing_ok=True)  # so that the same command trains it again
+        raise
+    upstream = load_run_model(run.upstream, device) if run.upstream else None
+    model = method_of(run.entry).load(weights, facts, device, upstream)
+    memo = memo_folder(run, device)
+    return model.with_memo(inputs, memo) if memo else model
+
+
+def _score(context: TaskContext, run: Run, events: Events) -> Steps[None]:
+    folder, inputs = run.folder, open_inputs(run.sources)
+    began, epochs, answers = time.perf_counter(), len(folder.read_curves()), {}
+    model = _saved_model(run, inputs, context.device)
+    for role, rows in ("validation", run.validation), ("test", run.test):
+        if len(rows):
+            yield True
+            answers[role] = probabilities = model.predict(inputs, rows)
+            folder.write_predictions(run.predictions(rows, probabilities), role)
+            counts = confusion(run.labels(rows), probabilities.argmax(1), len(run.classes))
+            events.add_scores(role, counts, run.classes, epochs)
+    record = read_json(folder.training_record)
+    record["seconds"]["scoring"] = time.perf_counter() - began
+    yield True
+    describe_model(run, model, inputs, answers)
     folder.error.unlink(missing_ok=True)
     write_json(folder.record, record)
-    checkpoints.clear()
+    folder.training_record.unlink()

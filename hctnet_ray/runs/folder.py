@@ -1,13 +1,12 @@
 """`runs/<fingerprint>/`: the source of truth for one run."""
 
 from dataclasses import dataclass
-from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from hctnet_ray.files import read_json, replacing, write_text
+from hctnet_ray.files import read_json, replacing
 
 FORMAT = 1
 CHECKPOINTS, CURVES = "checkpoints", "curves.json"
@@ -29,6 +28,15 @@ class RunFolder:
     @property
     def finished(self) -> bool:
         return self.record.exists()
+
+    @property
+    def training_record(self) -> Path:
+        """Written after the weights: a run that has one is trained, and lacks only its test scores."""
+        return self.path / "trained-run.json"
+
+    @property
+    def trained(self) -> bool:
+        return self.finished or self.training_record.exists()
 
     @property
     def checkpoints(self) -> Path:
@@ -67,9 +75,7 @@ class RunFolder:
     def read_facts(self) -> dict[str, Any]:
         return read_json(self.record)["facts"]
 
-    def keep_error(self, traceback: str) -> str:
-        """Returns the exception, without the frames that led to it."""
-        write_text(self.error, traceback)
-        lines = traceback.splitlines()
-        last_frame = max((index for index, line in enumerate(lines) if line.startswith("  File ")), default=0)
-        return " ".join(dropwhile(lambda line: line.startswith(" "), lines[last_frame:]))
+    def read_notes(self) -> list[str]:
+        """Read what the report should say of the run: what its method noted, and any fallback."""
+        record = read_json(self.record)
+        return [*record["facts"].get("notes", ()), *record.get("notes", ())]

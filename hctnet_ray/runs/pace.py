@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,10 @@ from hctnet_ray.methods.interface import Fold, Inputs
 from hctnet_ray.methods.network import NetworkMethod
 from hctnet_ray.runs.run import Run, Start
 from hctnet_ray.runs.start import use_code
+from hctnet_ray.runs.work import TaskContext
 from hctnet_ray.training.devices import describe
+from hctnet_ray.training.shared_device import USABLE
+from hctnet_ray.training.streams import Steps, run_to_end
 
 TRIES = 4
 CPU_PIXELS = 4 * 224 * 224  # a whole batch of a large network would take a CPU many seconds
@@ -23,18 +27,9 @@ CPU_PIXELS = 4 * 224 * 224  # a whole batch of a large network would take a CPU 
 class Pace:
     train_s: float  # for each scan
     score_s: float
-    memory: int  # bytes that a training step needs
-    state: int  # of those, the bytes that last from one epoch to the next
+    memory: int  # bytes that a run needs on its device
     hardware: str
-    gpu_memory: int = 0  # of the whole card
-
-    def held(self, together: int, graphs: bool) -> int:
-        """By a worker that trains so many runs in turn. A CUDA graph keeps a step's memory for itself."""
-        return (
-            self.memory
-            + (together - 1) * self.state
-            + together * self.memory * (graphs and self.gpu_memory > 0)
-        )
+    gpu_room: float = 0  # bytes that the card offers to runs
 
     def seconds(self, run: Run, siblings: int) -> float:
         """If it trains for all its epochs. Its entry has so many runs to train."""
@@ -47,7 +42,13 @@ class Pace:
         return run.epochs * epoch + self.score_s * scored
 
 
-def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device) -> Pace:
+def measure_pace(context: TaskContext, entry: Entry, classes: int, start: Start) -> Steps[dict[str, Any]]:
+    """Time eager steps, which are the slowest that a run may have to take. It needs the device to itself."""
+    yield True
+    return asdict(_pace(entry, classes, start, context.device))
+
+
+def _pace(entry: Entry, classes: int, start: Start, device: torch.device) -> Pace:
     use_code(start)
     size, on_gpu = (entry.input.height, entry.input.width), device.type == "cuda"
     whole = entry.train.batch_size
@@ -65,6 +66,7 @@ def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device)
         }
     )
     held: dict[int, int] = {}
+    others = _reserved_from_now(device) if on_gpu else 0  # such as a store
 
     def hold(tensor: torch.Tensor) -> torch.Tensor:
         held[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
@@ -74,20 +76,30 @@ def measure_pace(entry: Entry, classes: int, start: Start, device: torch.device)
     if (answer := learner.model().predict(inputs, rows[:2]).shape) != (2, classes):
         raise InputError(f"{entry.method} turns 2 scans into logits of shape {answer}, not (2, {classes}).")
     with torch.autograd.graph.saved_tensors_hooks(hold, lambda tensor: tensor):
-        learner.train_epoch()
+        run_to_end(learner.train_epoch())
     if on_gpu:  # forget the scratch space in which cuDNN tried its algorithms
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(device)
-    train_s = _fastest(learner.train_epoch) / len(rows)
+        _reserved_from_now(device)
+    train_s = _fastest(lambda: run_to_end(learner.train_epoch())) / len(rows)
     model = learner.model()
     score_s = _fastest(lambda: model.predict(inputs, rows)) / len(rows)
     weights = model.facts()["parameters"] * 4
     state = 5 * weights  # with gradients, the optimiser's two moments and the best epoch
     if on_gpu:
-        memory, card = torch.cuda.max_memory_reserved(device) + weights, torch.cuda.mem_get_info(device)[1]
-        return Pace(train_s, score_s, memory, state, describe(device), card)
+        memory = torch.cuda.max_memory_reserved(device) - others + weights
+        if (
+            entry.train.cuda_graphs
+        ):  # a graph keeps a step's memory for itself, and its check copies the state
+            memory = 2 * memory + state
+        return Pace(train_s, score_s, memory, describe(device), USABLE * torch.cuda.mem_get_info(device)[1])
     activations = max(sum(held.values()) - weights, 0) * whole // batch
-    return Pace(train_s, score_s, 2 * activations + state, state, describe(device))
+    return Pace(train_s, score_s, 2 * activations + state, describe(device))
+
+
+def _reserved_from_now(device: torch.device) -> int:
+    """Forget the card's earlier peak, and give the bytes that are in use."""
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats(device)
+    return torch.cuda.memory_reserved(device)
 
 
 def _fastest(work: Callable[[], object]) -> float:

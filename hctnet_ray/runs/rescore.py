@@ -9,24 +9,37 @@ import torch
 
 from hctnet_ray.files import write_json
 from hctnet_ray.methods.interface import Inputs
-from hctnet_ray.runs.execute import model_of, open_inputs
+from hctnet_ray.runs.fit import load_run_model, open_inputs
 from hctnet_ray.runs.run import Run, Sources
+from hctnet_ray.runs.work import TaskContext
 from hctnet_ray.training.devices import describe, synchronise
+from hctnet_ray.training.streams import Steps
 
 TIMED_BATCH = {"cuda": 32, "cpu": 8}
 TIMED_SECONDS = 0.3
 
 
-def score_noisy(run: Run, noisy: Mapping[float, Sources], device: torch.device) -> None:
-    model = model_of(run, device)
+def score_noisy(context: TaskContext, run: Run, noisy: Mapping[float, Sources]) -> Steps[None]:
+    model = load_run_model(run, context.device)
     for psnr, sources in noisy.items():
+        yield True
         probabilities = model.predict(open_inputs(sources), run.test)
         run.folder.write_predictions(run.predictions(run.test, probabilities), "test", psnr)
 
 
-def measure_time(run: Run, preparation_ms: float, device: torch.device) -> None:
-    """The caller sees to it that nothing else uses the device."""
-    model, inputs = model_of(run, device), open_inputs(run.sources)
+def measure_time(context: TaskContext, run: Run, preparation_ms: float) -> Steps[None]:
+    """Time a run's model on one thread. The caller sees to it that nothing else uses the device."""
+    yield True
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        _write_timing(run, preparation_ms, context.device)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _write_timing(run: Run, preparation_ms: float, device: torch.device) -> None:
+    model, inputs = load_run_model(run, device), open_inputs(run.sources)
     rows = np.resize(run.train, TIMED_BATCH[device.type])
     batch = Inputs(
         None if inputs.scans is None else inputs.scans[rows],

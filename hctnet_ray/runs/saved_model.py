@@ -33,9 +33,7 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.runs.seen import write_seen
 
 
-def save_model(run: Run, model: Model, inputs: Inputs, answers: Mapping[str, np.ndarray]) -> None:
-    """`answers` are the model's probabilities for the run's validation and test rows, where it has any."""
-    folder, before = run.folder.model, [fold.folder.model for fold in run.folds_before]
+def save_weights(model: Model, folder: Path) -> None:
     with replacing(folder / WEIGHTS) as temporary:
         # Copies, because safetensors takes neither channels-last nor shared tensors.
         tensors = {
@@ -43,6 +41,14 @@ def save_model(run: Run, model: Model, inputs: Inputs, answers: Mapping[str, np.
             for name, tensor in model.weights().items()
         }
         save_file(tensors, temporary)
+
+
+def describe_model(run: Run, model: Model, inputs: Inputs, answers: Mapping[str, np.ndarray]) -> None:
+    """Write all that makes a run's saved weights a model that works alone.
+
+    `answers` are the model's probabilities for the run's validation and test rows, where it has any.
+    """
+    folder, before = run.folder.model, [fold.folder.model for fold in run.folds_before]
     ancestors = [run.start.model] if run.start.model else []
     if run.upstream:
         ancestors.append(shutil.copytree(run.upstream.folder.model, folder / EXTRACTOR, dirs_exist_ok=True))

@@ -1,13 +1,18 @@
 """Cross-validation: from a folder of scans to a report."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache, partial
 from pathlib import Path
 from typing import Unpack
 
-from hctnet_ray.distributed.workers import Workers
+from hctnet_ray.distributed.own_process import in_own_process
+from hctnet_ray.distributed.pool import WorkerPool
+from hctnet_ray.distributed.runtime import needs_own_process
 from hctnet_ray.errors import InputError, StudyError
+from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.runs.run import Run
-from hctnet_ray.study.conduct import conduct, preview, require_resources
+from hctnet_ray.study import conduct
 from hctnet_ray.study.display import Display
 from hctnet_ray.study.examples import write_examples
 from hctnet_ray.study.final import add_final, check_final
@@ -42,10 +47,13 @@ def cross_validate(
         study.summary.methods["hctnet"].metrics["oa"].mean
     """
     settings, display = settings_from(out, **options), Display(quiet)
+    if needs_own_process(settings.resources.address):
+        call = partial(cross_validate, data, out, final=final, dry_run=dry_run, quiet=quiet, **options)
+        return in_own_process(call)
     output = Output.at(out, settings.resources.cache).require_safe(data)
     if searched := [key for key in options.get("settings") or () if key.startswith("tune")]:
         raise InputError(f"{searched[0]} has no effect on cross-validation. Use `hctnet tune`.")
-    require_resources(settings, output)
+    conduct.require_resources(settings, output)
     preparation = prepare(data, output, settings, display)
     with output.claimed() as folder, undone_if_refused(folder):
         settings = preparation.settings = inherited(settings, folder)
@@ -57,7 +65,7 @@ def cross_validate(
         if not (dry_run and any(entry.has_results(folder) for entry in manifest.entries)):
             write_definition(preparation.design, settings, manifest)
         if dry_run:
-            preview(preparation, runs)
+            conduct.preview(preparation, runs)
             return Study(folder)
         return complete(preparation, runs, manifest, final)
 
@@ -67,12 +75,36 @@ def complete(
     runs: Sequence[Run],
     manifest: Manifest,
     final: bool | str = False,
-    workers: Workers | None = None,
+    pool: WorkerPool | None = None,
 ) -> Study:
     """Train what is missing of a defined study, and derive the rest of its folder."""
-    folder, settings = preparation.design.study, preparation.settings.report
     preparation.list_skipped()
-    failures = conduct(preparation, runs, workers)
+    with ExitStack() as stack:
+
+        @cache
+        def workers() -> WorkerPool:
+            """Start Ray only when there is work for it."""
+            return pool or stack.enter_context(conduct.workers_for(preparation))
+
+        failures = []
+        if conduct.has_work(preparation, runs):
+            failures = conduct.conduct(preparation, runs, workers())
+            if not final:
+                workers().close()  # they end while the report is written
+        summary = _derive_results(preparation, runs, manifest)
+        if final and not failures and (failed := add_final(preparation, runs, manifest, final, workers)):
+            raise StudyError(f"The study is complete, but its final model failed: {' '.join(failed)}")
+    if failures:
+        listed = "".join(f"\n  - {failure}" for failure in failures)
+        raise StudyError(
+            f"The report has gaps, because these failed:{listed}\nThe same command tries them again."
+        )
+    return Study(preparation.design.study, summary)
+
+
+def _derive_results(preparation: Preparation, runs: Sequence[Run], manifest: Manifest) -> Summary:
+    """Publish the models, and write the predictions and the report."""
+    folder, settings = preparation.design.study, preparation.settings.report
     manifest.notes = list(dict.fromkeys([*manifest.notes, *preparation.notes]))
     manifest.write(folder)
     publish_models(folder, manifest, settings.metric)
@@ -83,11 +115,4 @@ def complete(
             write_examples(folder, preparation.dataset.root, entry, manifest.classes, named)
         summary = write_results(folder, manifest, entries, settings)
     preparation.display.results(summary, preparation.output)
-    if final and not failures and (failed := add_final(preparation, runs, manifest, final, workers)):
-        raise StudyError(f"The study is complete, but its final model failed: {' '.join(failed)}")
-    if failures:
-        listed = "".join(f"\n  - {failure}" for failure in failures)
-        raise StudyError(
-            f"The report has gaps, because these failed:{listed}\nThe same command tries them again."
-        )
-    return Study(folder, summary)
+    return summary

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -70,19 +69,20 @@ class Display:
                 parts += [f"{entry.input.height}×{entry.input.width}{crop}", plural(runs[0].epochs, "epoch")]
             self.row("" if index else "Methods", f"{entry.label}: {', '.join(parts)}")
 
-    def devices(self, forecast: Forecast, cluster: str | None, count: int, unit: str = "run") -> None:
-        placement, nodes = forecast.placement, forecast.nodes
+    def devices(self, forecast: Forecast, cluster: str | None, runs: int, grows: bool) -> None:
+        placement, nodes, resources = forecast.placement, forecast.nodes, forecast.placement.resources
         where = f"{plural(len(nodes), 'node')} at {cluster}" if cluster else "this machine"
-        if placement.share.gpus:
+        if resources.gpus:
             has = plural(sum(node.gpus for node in nodes), "GPU")
         else:
             has = plural(sum(node.cpus for node in nodes), "CPU core")
-        at_once = plural(min(placement.at_once, count), unit)
-        more = ", and more as the cluster grows" * bool(placement.beyond and count > placement.at_once)
-        each = f"each with {placement.share}{more}"
-        self.row("Devices", f"{has} ({forecast.hardware}) of {where}: {at_once} at a time, {each}")
-        if not (cluster or nodes[0].gpus) and Path("/dev/nvidia0").exists():
-            self.note("This machine has a GPU that torch cannot use. `hctnet doctor` says why.")
+        at_once, workers = min(placement.at_once, runs), min(placement.workers, runs)
+        each = f"sharing {plural(workers, 'GPU')}" if at_once > workers else f"each with {resources}"
+        more = ", and more as the cluster grows" * (grows and runs > workers)
+        self.row(
+            "Devices",
+            f"{has} ({forecast.hardware}) of {where}: {plural(at_once, 'run')} at a time, {each}{more}",
+        )
 
     def search(self, space: "Space", settings: StudySettings) -> None:
         limit = f" or {settings.tune.minutes:g} minutes" if settings.tune.minutes else ""

@@ -1,14 +1,15 @@
 """Explains a set-up: this machine, the storage, and each node of a cluster."""
 
-import os
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from hctnet_ray.distributed.runtime import connected, named_cluster
+from hctnet_ray.distributed.own_process import in_own_process
+from hctnet_ray.distributed.runtime import connected, named_cluster, needs_own_process
 from hctnet_ray.errors import InputError
 from hctnet_ray.storage.remote import Remote
 from hctnet_ray.study.machine import Finding, examine, writable
@@ -19,6 +20,8 @@ def doctor(*, address: str | None = None, out: str | Path | None = None) -> list
 
     With a cluster, each node is examined too. With `out`, all must be able to write there.
     """
+    if named_cluster(address) and needs_own_process(address):
+        return in_own_process(partial(doctor, address=address, out=out))
     findings = examine()
     if out is not None:
         findings.append(_storage(out))
@@ -45,15 +48,16 @@ def _storage(out: str | Path) -> Finding:
 
 
 def _cluster(address: str, out: str | Path | None) -> Iterator[Finding]:
-    from hctnet_ray.distributed.checks import ask_nodes, require_fit_nodes
-    from hctnet_ray.distributed.reservation import cluster_grows, cluster_state
-    from hctnet_ray.distributed.visit import Home
-
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(connected(address, scratch, scratch / "ray.log"))
+        from hctnet_ray.distributed.autoscaler import cluster_grows
+        from hctnet_ray.distributed.checks import ask_nodes, require_fit_nodes
+        from hctnet_ray.distributed.room import cluster_state
+        from hctnet_ray.distributed.visit import Home
+
         yield Finding("Cluster", cluster_state() + " An autoscaler adds nodes." * cluster_grows())
-        for node, answer in (answers := ask_nodes(_examine_with_its_gpus)):
+        for node, answer in (answers := ask_nodes(examine)):
             name = node["NodeManagerAddress"]
             if isinstance(answer, Exception):
                 text = f"It cannot run hctnet-ray: {str(answer).strip().splitlines()[-1]}"
@@ -69,10 +73,3 @@ def _cluster(address: str, out: str | Path | None) -> Iterator[Finding]:
         require_fit_nodes(home)
         if home and answers:
             yield Finding("Storage", "Every node that is up can write there.")
-
-
-def _examine_with_its_gpus() -> list[Finding]:
-    """Ray may hide all GPUs from a task that asked for none."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        del os.environ["CUDA_VISIBLE_DEVICES"]
-    return examine()

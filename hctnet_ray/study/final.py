@@ -1,6 +1,6 @@
 """One more model of a method, trained on all patients. It has no part in the splits or the statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,11 +8,11 @@ import numpy as np
 from hctnet_ray.config.catalogue import suggestion
 from hctnet_ray.config.entry import default_label
 from hctnet_ray.data.splits import TRAIN
-from hctnet_ray.distributed.workers import Workers
+from hctnet_ray.distributed.pool import WorkerPool
 from hctnet_ray.errors import InputError
 from hctnet_ray.inference.choice import find_method
 from hctnet_ray.runs.run import FINAL, Run
-from hctnet_ray.study.conduct import conduct
+from hctnet_ray.study.conduct import conduct, has_work
 from hctnet_ray.study.folder import stored_settings
 from hctnet_ray.study.manifest import Manifest
 from hctnet_ray.study.models import publish, write_cards
@@ -33,7 +33,7 @@ def add_final(
     runs: Sequence[Run],
     manifest: Manifest,
     final: bool | str,
-    workers: Workers | None,
+    workers: Callable[[], WorkerPool],
 ) -> list[str]:
     """For the entry that `final` names, or else the best by validation score. Returns what failed."""
     study = preparation.design.study
@@ -52,7 +52,7 @@ def add_final(
     run = _final_run(preparation, folds)
     # Given with their folds, the final runs are not timed again.
     chain = [*(r.upstream for r in own if r.upstream), *filter(None, [run.upstream]), *own, run]
-    failures = conduct(preparation, chain, workers, sharing=1)
+    failures = conduct(preparation, chain, workers(), sharing=1) if has_work(preparation, chain) else []
     if run.folder.finished:
         publish(run.folder, folder / FINAL)
         write_cards(folder)

@@ -2,9 +2,7 @@
 
 import os
 import platform
-import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,8 +14,8 @@ from packaging.requirements import Requirement
 from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.cores import cores
 from hctnet_ray.errors import InputError
+from hctnet_ray.training.gpus import gpu_problem, local_gpus
 
-PCI_DEVICES, NVIDIA, DISPLAY = Path("/sys/bus/pci/devices"), "0x10de", "0x03"
 LITTLE_ROOM = 2e9
 REINSTALL = "In a clone of hctnet-ray, run `pip install --upgrade .`"
 
@@ -82,33 +80,11 @@ def _version(name: str) -> str | None:
 
 
 def _gpus() -> Finding:
-    import torch
-
-    if torch.cuda.is_available():
+    if problem := gpu_problem():
+        return Finding("GPU", problem.text, problem.fix)
+    if local_gpus():
         return _try_gpus()
-    driver, built = _driver(), torch.version.cuda
-    if driver is None and not _has_card():
-        return Finding("GPU", f"None. Studies train on {cores()} CPU cores, where `--preset small` suits.")
-    if driver is None:
-        return Finding(
-            "GPU",
-            "There is an NVIDIA card, but no driver: nvidia-smi is missing.",
-            "Install NVIDIA's driver. In a container, start it with `--gpus all`.",
-        )
-    if not (newest := re.search(r"CUDA (?:UMD )?Version: *(\d+\.\d+)", driver)):
-        said = driver.strip().partition("\n")[0]
-        return Finding("GPU", f"The driver does not answer: {said}", "Reboot, or install it again.")
-    other_build = f"a torch for CUDA {newest[1]} or older, as pytorch.org/get-started shows"
-    if not built:
-        return Finding("GPU", "This torch is built for the CPU alone.", f"Install {other_build}.")
-    if int(float(built)) > int(float(newest[1])):
-        text = f"torch is built for CUDA {built}, and the driver goes up to {newest[1]}."
-        return Finding("GPU", text, f"Upgrade the driver, or install {other_build}.")
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return Finding("GPU", f"CUDA_VISIBLE_DEVICES is {visible!r}, which leaves torch no GPU.", "Unset it.")
-    return Finding(
-        "GPU", "The driver answers, but torch finds no GPU.", "Check that you may open /dev/nvidia*."
-    )
+    return Finding("GPU", f"None. Studies train on {cores()} CPU cores, where `--preset small` suits.")
 
 
 def _try_gpus() -> Finding:
@@ -127,26 +103,6 @@ def _try_gpus() -> Finding:
                 f"this one is for {', '.join(torch.cuda.get_arch_list())}.",
             )
     return Finding("GPU", f"{', '.join(names)}, with CUDA {torch.version.cuda}.")
-
-
-def _driver() -> str | None:
-    """What nvidia-smi says."""
-    try:
-        return subprocess.run(
-            ["nvidia-smi"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=20
-        ).stdout
-    except subprocess.TimeoutExpired:
-        return "nvidia-smi hangs."
-    except OSError:
-        return None
-
-
-def _has_card() -> bool:
-    return any(
-        (device / "vendor").read_text().strip() == NVIDIA
-        and (device / "class").read_text().startswith(DISPLAY)
-        for device in PCI_DEVICES.glob("*")
-    )
 
 
 def _dali() -> Finding:

@@ -19,6 +19,8 @@ from hctnet_ray.config.data import DataSettings
 from hctnet_ray.data.cache import cache_folder
 from hctnet_ray.data.cores import lots
 from hctnet_ray.data.tables import append_csv
+from hctnet_ray.distributed.own_process import in_own_process
+from hctnet_ray.distributed.runtime import connected, needs_own_process
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import local_path, replacing
 from hctnet_ray.inference.choice import Fold, saved_in
@@ -74,13 +76,25 @@ def predict(
     `explain` is a folder for a picture of each scan's evidence. With `ray` or an `address`, the batches are
     spread over Ray, whose nodes must see the models and the scans at the same paths.
     """
+    spreads = ray or address is not None
+    if spreads and needs_own_process(address):
+        listed = list(scans) if isinstance(scans, Iterator) else scans
+        choice = {
+            "method": method,
+            "fold": fold,
+            "calibrated": calibrated,
+            "factory": factory,
+            "masks": masks,
+        }
+        how = {"device": device, "per": per, "explain": explain, "settings": settings, "address": address}
+        options: dict[str, Any] = choice | how
+        return in_own_process(partial(predict, source, listed, out, ray=ray, **options))
     pictures = local_path(explain, "--explain").absolute() if explain else None
     if pictures and pictures.is_file():
         raise InputError(f"--explain must name a folder, and {explain} is a file.")
     if out is not None:
         _require_replaceable(local_path(out))
     load = partial(load_model, method=method, fold=fold, calibrated=calibrated, factory=factory, masks=masks)
-    spreads = ray or address is not None
     model = load(source, device="cpu" if spreads else device)
     listing = list_scans(scans, settings or DataSettings(), model.classes, check_unit(per))
     tally = Tally(str(model), [*listing.notes, *mask_notes([model], masks)])
@@ -100,18 +114,16 @@ def predict(
     with ExitStack() as stack:
         file = stack.enter_context(_opened(out))
         if spreads:
+            use_gpus, log = model.is_network and device != "cpu", cache_folder() / "predict-ray.log"
+            stack.enter_context(connected(address, cache_folder(), log, use_gpus))
             from hctnet_ray.distributed.predict import spread
-            from hctnet_ray.distributed.runtime import connected
 
-            stack.enter_context(connected(address, cache_folder(), cache_folder() / "predict-ray.log"))
             remote = partial(
                 _load_in, Path.cwd(), partial(load, source if Remote.of(source) else model.folder)
             )
             calls = ((batch, index * BATCH, explained) for index, batch in enumerate(lots(listing, BATCH)))
             workers = -(-len(listing) // BATCH)
-            results = stack.enter_context(
-                closing(spread(remote, _classify, calls, workers, model.is_network and device != "cpu"))
-            )
+            results = stack.enter_context(closing(spread(remote, _classify, calls, workers, use_gpus)))
         else:
             results = (
                 _rows(model, answers, index * BATCH, explained)

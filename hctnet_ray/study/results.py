@@ -147,7 +147,7 @@ class Gatherer:
             failed=[
                 (r.fold, r.repeat) for r in record.runs if r.tested and (r.fold, r.repeat) not in present
             ],
-            notes=[f"fold {run.fold}: {note}" for run, known in facts for note in known.get("notes", ())]
+            notes=[f"fold {run.fold}: {note}" for run, folder in finished for note in folder.read_notes()]
             + [_PRUNED] * pruned,
         )
 

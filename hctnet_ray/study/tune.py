@@ -1,8 +1,10 @@
 """A search, and an honest score for its winner."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -14,11 +16,14 @@ from hctnet_ray.config.stored import fingerprinted_settings
 from hctnet_ray.config.study import StudySettings
 from hctnet_ray.data.splits import TEST, inner_splits
 from hctnet_ray.data.tables import write_csv
-from hctnet_ray.distributed.capacity import Placement
-from hctnet_ray.distributed.workers import Workers
+from hctnet_ray.distributed.own_process import in_own_process
+from hctnet_ray.distributed.pool import WorkerPool
+from hctnet_ray.distributed.runtime import needs_own_process
 from hctnet_ray.errors import InputError, StudyError
 from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.identity import Design
 from hctnet_ray.runs.run import Run
+from hctnet_ray.runs.tasks import Task
 from hctnet_ray.study import conduct, optimism
 from hctnet_ray.study.cv import complete
 from hctnet_ray.study.display import Display
@@ -36,12 +41,13 @@ from hctnet_ray.tuning.search import Search
 from hctnet_ray.tuning.space import Space
 
 LOCKED = 0.2
+MOST_WAITING = 8  # trials for an autoscaler; one that waits was chosen knowing less
 
 
 @dataclass(frozen=True)
 class _Planned:
     search: Search
-    folds: list[Run]  # of the base entry, on the patients that this search may see
+    folds_of: Callable[[Entry], list[Run]]  # on the patients that this search may see
     outer: int | None
 
     @property
@@ -76,6 +82,8 @@ def tune(
     given = {key: value for key, value in limits.items() if value is not None}
     options["settings"] = given | dict(options.get("settings") or {})
     settings = _with_locked_patients(settings_from(out, **options))
+    if needs_own_process(settings.resources.address):
+        return in_own_process(partial(tune, data, out, final=final, quiet=quiet, **options))
     if final and settings.tune.nested:
         raise InputError(
             "A nested search has a winner for each fold, so no final model. Leave out --final, and then run "
@@ -91,14 +99,14 @@ def tune(
     untuned = base.model_copy(update={"label": f"{base.label}-untuned"})
     check_final(final, [entry.label for entry in (*extractors, base, untuned)])
     with output.claimed(), ExitStack() as stack:
-        searches, workers = _plan_searches(preparation, space), None
+        searches, pool = _plan_searches(preparation, space), None
         display.data(preparation.design, preparation.notes)
         display.search(space, settings)
         if unfinished := [planned for planned in searches if planned.search.has_more()]:
             _begin(preparation, plan_runs(preparation, [*extractors, base, untuned]))
-            workers = stack.enter_context(conduct.workers_for(preparation))
+            pool = stack.enter_context(conduct.workers_for(preparation))
             for planned in unfinished:
-                _search(preparation, workers, planned)
+                _search(preparation, pool, planned)
         _write_outcome(preparation, searches)
         settings = preparation.settings = inherited(settings, output.folder)
         winners = [
@@ -110,7 +118,7 @@ def tune(
         runs = [*plan_runs(preparation, extractors), *winners, *plan_runs(preparation, [untuned])]
         manifest = plan_manifest(preparation, runs)
         write_definition(preparation.design, settings, manifest, tuned=True)
-        return complete(preparation, runs, manifest, final, workers)
+        return complete(preparation, runs, manifest, final, pool)
 
 
 def _with_locked_patients(settings: StudySettings) -> StudySettings:
@@ -150,38 +158,34 @@ def _plan_searches(preparation: Preparation, space: Space) -> list[_Planned]:
                 inner,
                 splits=inner_splits(design.dataset, design.splits, outer, settings.inner_folds, design.seed),
             )
-            if base.upstream:
-                upstream = base.upstream.model_copy(
-                    update={"label": f"{base.upstream.label}-inside-fold_{outer}"}
-                )
-                base = base.model_copy(update={"upstream": upstream})
-        folds = [
-            run for run in plan_runs(preparation, [base], inner) if not run.repeat and not run.folds_before
-        ]
+        folds_of = partial(_trial_runs, preparation, inner, outer)
         definition: dict[str, Any] = {
             "outer fold": outer,
             "columns": space.columns,
             "method": base.method,
             **fingerprinted_settings(base, switched_on),
-            "data, folds, seed or code": fingerprint([run.fingerprint for run in folds]),
+            "data, folds, seed or code": fingerprint([run.fingerprint for run in folds_of(base)]),
             "report.metric": preparation.settings.report.metric,
             **{
                 f"tune.{key}": settings.model_dump(mode="json")[key]
                 for key in ("search", "stopping", "space")
             },
         }
-        searches.append(
-            _Planned(
-                Search(space, settings, History.open(place, definition), design.seed, preparation.build),
-                folds,
-                outer,
-            )
-        )
+        search = Search(space, settings, History.open(place, definition), design.seed)
+        searches.append(_Planned(search, folds_of, outer))
     if stored_searches(design.study).keys() - set(outers):
         raise InputError(
             f"{design.study} holds a search with other outer folds. It is kept. Use another --out."
         )
     return searches
+
+
+def _trial_runs(preparation: Preparation, design: Design, outer: int | None, entry: Entry) -> list[Run]:
+    """Plan a trial's runs. Unless the search is nested, they are the runs that would test its settings."""
+    if entry.upstream and outer is not None:
+        upstream = entry.upstream.model_copy(update={"label": f"{entry.upstream.label}-inside-fold_{outer}"})
+        entry = entry.model_copy(update={"upstream": upstream})
+    return [run for run in plan_runs(preparation, [entry], design) if not run.repeat and not run.folds_before]
 
 
 def _begin(preparation: Preparation, runs: Sequence[Run]) -> None:
@@ -196,53 +200,59 @@ def _begin(preparation: Preparation, runs: Sequence[Run]) -> None:
     preparation.display.watch(preparation.output)
 
 
-def _search(preparation: Preparation, workers: Workers, planned: _Planned) -> None:
+def _search(preparation: Preparation, pool: WorkerPool, planned: _Planned) -> None:
+    from hctnet_ray.distributed.trials import Trials
+    from hctnet_ray.distributed.tuner import run_tuner
+    from hctnet_ray.runs.execute import execute_trial
     from hctnet_ray.tuning.events import TrialEvents
 
     search, display, folder = planned.search, preparation.display, preparation.design.study
     if planned.outer is not None:
         display.say(f"Searching inside fold {planned.outer}", "bold")
-    extractors = [run.upstream for run in planned.folds if run.upstream and not run.upstream.folder.finished]
-    if extractors and (
-        failures := conduct.train(
-            preparation, workers, extractors, conduct.placed(preparation, workers, extractors)
-        )
-    ):
-        raise StudyError("\n".join(["The extractor failed, so the search cannot start:", *failures]))
-    placement = _placement(preparation, workers, planned)
-    preparation.build(search.space.base)
+    folds = planned.folds_of(search.space.base)
+    if extractors := [run.upstream for run in folds if run.upstream and not run.upstream.folder.finished]:
+        plan = conduct.placed(preparation, pool, extractors)
+        if failures := conduct.train(preparation, pool, extractors, plan):
+            raise StudyError("\n".join(["The extractor failed, so the search cannot start:", *failures]))
+    plan = _plan_trials(preparation, pool, search.space, folds)
+
+    def task_of(run: Run) -> Task:
+        preparation.build(run.entry)
+        return conduct.training_task(execute_trial, run, plan)
+
+    # One more than fill the workers, so that none is idle while a trial waits for its last fold.
+    at_once = -(-plan.placement.at_once // len(folds)) + 1 + MOST_WAITING * pool.grows
+    trials = Trials(search, pool, planned.folds_of, task_of, preparation.settings.report.metric, at_once)
     search.history.save()
     columns = search.space.columns
     with live_trials(display.console, search.history.trials, columns) as show:
-        search.watchers = [
-            show,
-            TrialEvents(folder / "tensorboard" / search.history.folder.relative_to(folder), columns),
-        ]
+        events = TrialEvents(folder / "tensorboard" / search.history.folder.relative_to(folder), columns)
+        search.watchers = [show, events]
         try:
-            workers.search(search, planned.folds, preparation.settings.report.metric, placement)
+            run_tuner(trials)
         finally:
             _write_trials(folder)
+    trials.tidy_up(keep=planned.outer is None)
 
 
-def _placement(preparation: Preparation, workers: Workers, planned: _Planned) -> Placement:
-    """With room for the heaviest trial. If that cannot train at all, trials get a GPU each."""
-    asked, trials = preparation.settings.resources, preparation.settings.tune.trials
-    first, together = planned.folds[0], len(planned.folds)
+def _plan_trials(preparation: Preparation, pool: WorkerPool, space: Space, folds: Sequence[Run]) -> Forecast:
+    """Place the workers with room for the heaviest trial. If that cannot train at all, runs share no GPU."""
+    asked, runs = preparation.settings.resources, preparation.settings.tune.trials * len(folds)
     gpus = asked.gpus_per_run and min(asked.gpus_per_run, 1)
+    one_process = asked.model_copy(update={"gpus_per_run": gpus, "workers_per_run": 1})
 
-    def plan_for(run: Run, gpus: float | None) -> Forecast:
-        one_worker = asked.model_copy(update={"gpus_per_run": gpus, "workers_per_run": 1})
-        return forecast(workers, [run], trials, one_worker, together)
+    def plan_for(entry: Entry) -> Forecast:
+        # Under a name of their own, since the base entry's runs may be trained already.
+        probes = [replace(run, entry=entry, fingerprint="probe") for run in folds]
+        return forecast(pool, probes, runs, one_process)
 
     with preparation.display.status("Trying a few steps"):
         try:
-            plan = plan_for(replace(first, entry=planned.search.space.heaviest()), gpus)
+            plan = plan_for(space.heaviest())
         except InputError:
-            plan = plan_for(first, gpus)
-            if plan.placement.share.gpus and not gpus:
-                plan = plan_for(first, 1)
-    preparation.display.devices(plan, preparation.cluster, trials, "trial")
-    return plan.placement
+            plan = replace(plan_for(space.base), memory={space.base.label: sys.maxsize})
+    preparation.display.devices(plan, preparation.cluster, runs, pool.grows)
+    return plan
 
 
 def _write_trials(folder: Path) -> None:

@@ -10,43 +10,40 @@ CHUNK = 1024
 
 
 class Scans:
-    """Some rows of a store."""
+    """Some rows of a store. `resident` is the whole store on the device, if it is held there."""
 
-    def __init__(self, store: np.ndarray, rows: np.ndarray, device: torch.device) -> None:
-        self.store, self.rows, self.device = store, rows, device
-        self.held: Tensor | None = None
-
-    def hold(self) -> None:
-        """Keep them on the GPU if they fit. Call it once training has taken the memory that it needs."""
-        if self.device.type != "cuda" or self.held is not None:
-            return
-        if len(self) * self.store[0].nbytes < _room(self.device):
-            self.held = torch.empty((len(self), *self.store.shape[1:]), dtype=torch.uint8, device=self.device)
-            for start in range(0, len(self), CHUNK):
-                self.held[start : start + CHUNK] = torch.from_numpy(
-                    self.store[self.rows[start : start + CHUNK]]
-                )
+    def __init__(
+        self, store: np.ndarray, rows: np.ndarray, device: torch.device, resident: Tensor | None = None
+    ) -> None:
+        self.store, self.rows, self.device, self.resident = store, rows, device, resident
+        self._resident_rows = None if resident is None else torch.tensor(rows, device=device)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def batches(self, size: int, order: Tensor | None = None) -> Iterator[Tensor]:
-        """(size, 1, height, width) floats from 0 to 1 on the device. `order` gives positions in `rows`."""
-        order = torch.arange(len(self)) if order is None else order
-        for positions in (order if self.held is None else order.to(self.device)).split(size):
-            if self.held is not None:
-                pixels = self.held[positions]
-            else:
-                pixels = torch.from_numpy(self.store[self.rows[positions.numpy()]])
-                if self.device.type == "cuda":
-                    pixels = pixels.pin_memory().to(self.device, non_blocking=True)
-            yield pixels.unsqueeze(1) / 255
+    @property
+    def index_device(self) -> torch.device:
+        """Where `pixels` needs its positions."""
+        return torch.device("cpu") if self.resident is None else self.device
+
+    def pixels(self, positions: Tensor) -> Tensor:
+        """Fetch the scans at these positions in `rows`, as (batch, height, width) uint8 on the device."""
+        if self.resident is not None and self._resident_rows is not None:
+            return self.resident[self._resident_rows[positions]]
+        pixels = torch.from_numpy(self.store[self.rows[positions.numpy()]])
+        return (
+            pixels.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else pixels
+        )
+
+    def batches(self, size: int) -> Iterator[Tensor]:
+        """Give all the scans in order, as a network takes them."""
+        for positions in torch.arange(len(self), device=self.index_device).split(size):
+            yield as_input(self.pixels(positions))
 
 
-def _room(device: torch.device) -> float:
-    free, total = torch.cuda.mem_get_info(device)
-    allowed = total * torch.cuda.get_per_process_memory_fraction(device.index)
-    return 0.7 * min(allowed - torch.cuda.memory_reserved(device), free)
+def as_input(pixels: Tensor) -> Tensor:
+    """Turn stored pixels into (batch, 1, height, width) floats from 0 to 1."""
+    return pixels.unsqueeze(1) / 255
 
 
 def pixel_statistics(store: np.ndarray, rows: np.ndarray) -> tuple[float, float]:

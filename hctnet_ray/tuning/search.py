@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import optuna
 
@@ -11,8 +10,6 @@ from hctnet_ray.config.entry import Entry
 from hctnet_ray.config.search import TuneSettings
 from hctnet_ray.config.stored import fingerprinted_settings
 from hctnet_ray.files import fingerprint
-from hctnet_ray.runs.folder import CHECKPOINTS
-from hctnet_ray.runs.run import Sources
 from hctnet_ray.tuning.history import History, Status, Step, Trial
 from hctnet_ray.tuning.space import Point, Space
 
@@ -22,16 +19,14 @@ MOST_REJECTED = 300  # proposals in a row that are impossible or known, before t
 
 @dataclass(frozen=True)
 class Assignment:
-    """What a worker needs to know of a trial."""
+    """A trial that is to be trained."""
 
     number: int
     entry: Entry
-    sources: Sources
-    checkpoints: Path
 
 
 class Search:
-    """`build` makes an entry's inputs, and `watchers` hear of every change to a trial."""
+    """`watchers` hear of every change to a trial."""
 
     def __init__(
         self,
@@ -39,11 +34,10 @@ class Search:
         settings: TuneSettings,
         history: History,
         seed: int,
-        build: Callable[[Entry], Sources],
         watchers: Sequence[Callable[[Trial], None]] = (),
     ) -> None:
         self.space, self.settings, self.history, self.seed = space, settings, history, seed
-        self.build, self.watchers = build, list(watchers)
+        self.watchers = list(watchers)
         # Without a winner, what failed gets another chance: the resources may have been put right.
         again = ("running",) if history.winner else ("running", "out of memory", "failed")
         self._interrupted = [trial for trial in history.trials if trial.status in again]
@@ -73,7 +67,7 @@ class Search:
         self._began = self._began or time.monotonic() - self.history.seconds
         if self._interrupted:
             trial = self._interrupted.pop(0)
-            trial.status, trial.error, trial.steps = "running", "", []  # the worker tells its steps again
+            trial.status, trial.error, trial.steps = "running", "", []  # its folds tell their steps again
         else:
             trial = Trial(number=len(self.history.trials), point=self._upcoming or self.space.own_point())
             self.history.trials.append(trial)
@@ -81,7 +75,7 @@ class Search:
         entry = self.space.base.changed(trial.point)
         self._tried.add(self._identity(entry))
         self._changed(trial)
-        return Assignment(trial.number, entry, self.build(entry), self.checkpoints(trial))
+        return Assignment(trial.number, entry)
 
     def advance(self, number: int, step: Step) -> Trial:
         trial = self.history.trials[number]
@@ -102,9 +96,6 @@ class Search:
         """Unless it has ended, it is assigned again."""
         if (trial := self.history.trials[number]).status == "running" and trial not in self._interrupted:
             self._interrupted.append(trial)
-
-    def checkpoints(self, trial: Trial) -> Path:
-        return self.history.folder / CHECKPOINTS / fingerprint(self.history.definition, trial.point)
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began if self._began else self.history.seconds

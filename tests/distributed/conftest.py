@@ -107,18 +107,52 @@ def start(tmp_path):
         command.kill()
 
 
-@pytest.fixture
-def no_other_host():
-    """Where loopback is the only network, the kernel counts each attempt to reach any other."""
+@pytest.fixture(scope="session")
+def attempts_to_leave():
+    """Counts the attempts to reach another host, as the kernel does where loopback is the only network."""
 
-    def attempts():
+    def count():
         names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
         return dict(zip(names, values, strict=True))["OutNoRoutes"]
 
     isolated = sys.platform == "linux" and [n for n, s in psutil.net_if_stats().items() if s.isup] == ["lo"]
-    before = isolated and attempts()
+    return count if isolated else None
+
+
+@pytest.fixture
+def no_other_host(attempts_to_leave):
+    """`test_privacy.py` says whether this checks anything here."""
+    before = attempts_to_leave and attempts_to_leave()
     yield
-    assert not isolated or attempts() == before
+    assert not attempts_to_leave or attempts_to_leave() == before
+
+
+SLOW = """
+import os
+import time
+
+from torch import nn
+
+class build(nn.Sequential):
+    def __init__(self, classes, input_size):
+        size = input_size[0] * input_size[1]
+        super().__init__(nn.Flatten(), nn.Dropout(0.2), nn.Linear(size, 99), nn.Linear(99, classes))
+
+    def forward(self, scans):
+        if self.training and os.path.exists({path!r}):
+            time.sleep(0.1)
+        return super().forward(scans)
+"""
+
+
+@pytest.fixture
+def brake(tmp_path, monkeypatch):
+    """While this file exists, the network `slow:build` takes long enough over an epoch to be killed in it."""
+    (path := tmp_path / "brake").touch()
+    (tmp_path / "slow.py").write_text(SLOW.format(path=str(path)))
+    monkeypatch.syspath_prepend(tmp_path)
+    sys.modules.pop("slow", None)
+    return path
 
 
 @pytest.fixture
@@ -141,7 +175,7 @@ def unbroken(phantom_folder, tiny, without_ray, tmp_path):
                 )
         finally:
             torch.set_num_threads(threads)
-        return study.predictions("hctnet")
+        return study.predictions(next(iter(study.summary.methods)))
 
     return predictions
 

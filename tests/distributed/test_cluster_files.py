@@ -29,6 +29,7 @@ def test_a_ray_up_file_fits_rays_schema_with_a_token_and_a_private_dashboard(nam
     validate_config(config := prepare_config(read(name)))
     assert config["auth_mode"] == "token"
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert "-e NVIDIA_VISIBLE_DEVICES=all" in config["docker"]["run_options"]
 
 
 def test_the_rayjob_has_valid_pods_and_grows_gpu_workers_under_a_head_that_trains_nothing():

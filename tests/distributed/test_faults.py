@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-import tempfile
 
 import pandas as pd
 import pytest
@@ -16,47 +15,43 @@ def curves_of(out):
 
 
 def test_a_study_outlives_its_workers_its_driver_and_torn_files(
-    start, phantom_folder, flags, unbroken, hctnet, tmp_path
+    start, phantom_folder, flags, unbroken, brake, hctnet, tmp_path
 ):
-    out, cache, epochs = tmp_path / "out", tmp_path / "cache", 120
+    out, cache, epochs = tmp_path / "out", tmp_path / "cache", 40
     arguments = ["cv", phantom_folder, "--out", out, *flags, "--folds", 3, "--epochs", epochs]
-    arguments += ["--set", "resources.cpus_per_run=1"]
-    (scratch := tmp_path / "scratch").mkdir()
-    places = {"HCTNET_CACHE": cache, "TMPDIR": scratch, "RAY_TMPDIR": tempfile.gettempdir()}
-    study = start("hctnet", *arguments, **places)
+    arguments += ["--set", "resources.cpus_per_run=1", "--methods", "slow:build"]
+    study = start("hctnet", *arguments, HCTNET_CACHE=cache)
 
     def trained():
         return sum(map(len, curves_of(out).values()))
 
     study.while_running((out / "study.json").exists)
     assert "Another command is using" in hctnet(*arguments)[1]
-    for victim in ("RayTrainWorker", "_Controller"):
+    for victim in ("RayTrainWorker", "TrainController"):
         before = trained()
-        study.while_running(lambda before=before: trained() > before + 8)
+        study.while_running(lambda before=before: trained() > before + 4)
         earlier = curves_of(out)
         study.kill_named(victim)
         stopped = trained()
-        study.while_running(lambda stopped=stopped: trained() > stopped + 8)
+        study.while_running(lambda stopped=stopped: trained() > stopped + 4)
         # An epoch's row holds its duration, so one that was trained again would differ.
         assert all(curves_of(out)[path][: len(rows)] == rows for path, rows in earlier.items())
     assert "interrupted, and will go on" in study.output
 
-    study.while_running(lambda: any(out.glob("runs/*/checkpoints/epoch_0000[0-7]*")))
+    study.while_running(lambda: any(out.glob("runs/*/checkpoints/epoch_*")))
     study.process.kill()
     study.until(lambda: not study.named("RayTrainWorker"), seconds=30)
     newest = max(out.glob("runs/*/checkpoints/epoch_*"), key=lambda path: path.name)
     for path in (newest, *cache.glob("stores/*.npy")):
         path.write_bytes(path.read_bytes()[:-3000] + bytes([7]) * 3000)
-    states = list(scratch.glob("hctnet-train-*/*"))
-    assert states
-    for folder in states:
-        (folder / "checkpoint_manager_snapshot.json").write_text("")
-    resumed = start("hctnet", *arguments, **places)
+    brake.unlink()
+    resumed = start("hctnet", *arguments, HCTNET_CACHE=cache)
     assert resumed.wait() == 0, resumed.output
-    assert pd.read_parquet(out / "predictions" / "hctnet.parquet").equals(unbroken(epochs=epochs))
+    predictions = pd.read_parquet(out / "predictions" / "slow-build.parquet")
+    assert predictions.equals(unbroken(epochs=epochs, methods="slow:build"))
     assert not list(out.glob("runs/*/checkpoints"))
 
-    again = start("hctnet", *arguments, **places)
+    again = start("hctnet", *arguments, HCTNET_CACHE=cache)
     assert (again.wait(), len(again.family)) == (0, 1), again.output
 
 
@@ -92,7 +87,6 @@ def test_a_full_disk_is_named_and_the_study_resumes_once_there_is_room(
 
 
 NETWORKS = """
-import ray
 import torch
 from torch import nn
 
@@ -104,15 +98,15 @@ class Linear(nn.Linear):
         return super().forward(scans.flatten(1))
 
 class Hungry(Linear):
-    \"""Simulates a network that fits only on a whole GPU.\"""
+    \"""Simulates a network that fits only on a card of its own.\"""
+
+    latest = None
 
     def forward(self, scans):
         if self.training:
-            share = ray.get_runtime_context().get_assigned_resources()
-            share = min(value for name, value in share.items() if name.startswith("GPU"))
-            with open(LOG, "a") as log:
-                print(share, len(scans), file=log)
-            if share < 1:
+            other, Hungry.latest = Hungry.latest, self
+            self.steps = getattr(self, "steps", 0) + 1
+            if self.steps == 2 and other is not self:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
         return super().forward(scans)
 
@@ -140,9 +134,9 @@ main(sys.argv[1:])
 def test_a_run_short_of_gpu_memory_gets_the_whole_card_and_failed_ones_leave_a_gap(
     start, phantom_folder, flags, tmp_path
 ):
-    (tmp_path / "mine.py").write_text(f"{NETWORKS}\nLOG = {str(tmp_path / 'steps')!r}\n")
+    (tmp_path / "mine.py").write_text(NETWORKS)
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = ["cv", phantom_folder, "--out", "out", *flags, "--epochs", 1, "--gpus-per-run", 0.5]
+    command = ["cv", phantom_folder, "--out", "out", *flags, "--epochs", 1]
     command += [
         "--folds",
         2,
@@ -155,43 +149,8 @@ def test_a_run_short_of_gpu_memory_gets_the_whole_card_and_failed_ones_leave_a_g
     assert study.wait() == 1, study.output
     assert "mine-Diverging fold 1: FloatingPointError: The loss is not a number" in study.output
     assert "mine-raising fold 0: KeyError: 'my own mistake'" in study.output
-    steps = [tuple(map(float, line.split())) for line in (tmp_path / "steps").read_text().splitlines()]
-    assert {(0.5, 8), (1, 8)} <= set(steps)
+    assert "will go on alone and eagerly, because the GPU ran out of memory" in study.output
     methods = json.loads((tmp_path / "out" / "summary.json").read_text())["methods"]
     assert None not in methods["mine-Hungry"]["oa"]["folds"]
     assert methods["mine-raising"]["oa"]["mean"] is None
     assert "mine-raising" in (tmp_path / "out" / "report.html").read_text()
-
-
-SEARCH = """
-import time
-import torch
-from hctnet_ray.runs import checkpoint
-
-write = checkpoint.Checkpoints._write
-checkpoint.Checkpoints._write = lambda *arguments: (time.sleep(2.5), write(*arguments))  # a slow disk
-"""
-
-
-def test_trials_short_of_gpu_memory_get_the_whole_card_and_a_slow_disk_loses_none(
-    start, phantom_folder, flags, tmp_path
-):
-    (tmp_path / "mine.py").write_text(f"{NETWORKS}\n{SEARCH}\nLOG = {str(tmp_path / 'steps')!r}\n")
-    (tmp_path / "script.py").write_text(SCRIPT)
-    command = [
-        "tune",
-        phantom_folder,
-        "--out",
-        "out",
-        *flags,
-        "--epochs",
-        4,
-        "--gpus-per-run",
-        0.5,
-        "--folds",
-        2,
-    ]
-    search = start(sys.executable, "script.py", *command, "--methods", "mine:Hungry", "--trials", 5)
-    search.while_running(lambda: (tmp_path / "out" / "trials.csv").exists())
-    assert set(pd.read_csv(tmp_path / "out" / "trials.csv")["status"]) == {"completed", "stopped"}
-    assert "re-use" not in (tmp_path / "out" / "logs" / "ray.log").read_text()

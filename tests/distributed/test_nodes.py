@@ -36,7 +36,7 @@ def cluster(start, own_mounts, s3, phantom_folder, flags, tmp_path):
 
         def run(self, command, out, *more):
             arguments = [command, self.scans, "--out", out, "--address", self.address, *flags, *more]
-            return start("hctnet", *arguments, HCTNET_CACHE=self.private / "cache", PYTHONPATH=self.private)
+            return start("hctnet", *arguments, HCTNET_CACHE=self.private / "cache")
 
     made = Cluster()
     made.tell("add")
@@ -44,35 +44,36 @@ def cluster(start, own_mounts, s3, phantom_folder, flags, tmp_path):
     return made
 
 
-def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbroken, tmp_path):
+def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbroken, brake, tmp_path):
     def curves():
         names = (name for name in Remote.of(s3).files() if name.endswith("curves.json"))
         return {name: (Remote.of(s3) / name).read() for name in names}
 
-    study = cluster.run("cv", s3, *TWO_FOLDS, "--epochs", 150)
+    study = cluster.run("cv", s3, *TWO_FOLDS, "--epochs", 30, "--methods", "slow:build")
     study.while_running(lambda: sum(b'"epoch": 3' in rows for rows in curves().values()) == 2)
     earlier = curves()
     cluster.tell("remove")
+    study.while_running(lambda: "interrupted, and will go on" in study.output)
+    brake.unlink()
     assert study.wait() == 0, study.output
     assert "2 runs at a time" in study.output
-    assert "interrupted, and will go on" in study.output
     assert all(curves()[name].startswith(rows[:200]) for name, rows in earlier.items())
-    (Remote.of(s3) / "predictions/hctnet.parquet").download(tmp_path / "got.parquet")
+    (Remote.of(s3) / "predictions/slow-build.parquet").download(tmp_path / "got.parquet")
     settings = {"input.height": 32, "input.width": 64, "train.batch_size": 8, "split.holdout": 0.3}
-    assert pd.read_parquet(tmp_path / "got.parquet").equals(unbroken(folds=2, epochs=150, settings=settings))
+    expected = unbroken(folds=2, epochs=30, methods="slow:build", settings=settings)
+    assert pd.read_parquet(tmp_path / "got.parquet").equals(expected)
 
     cluster.tell("add")
     stores = {path: path.stat().st_mtime_ns for path in tmp_path.glob("node*/copies/*/*.npy")}
     assert len(stores) == 2
-    (cluster.private / "mine.py").write_text(
-        "from torch import nn\n"
-        "def build(classes): return nn.Sequential(nn.Flatten(), nn.Linear(32 * 64, classes))\n"
-    )
+    brake.touch()
     searched = Remote.of(f"{s3} searched")
-    more = ["--methods", "mine:build", "--trials", 2, "--epochs", 60, "--set", "tune.stopping=none"]
+    more = ["--methods", "slow:build", "--trials", 2, "--epochs", 12, "--set", "tune.stopping=none"]
     search = cluster.run("tune", searched, "--folds", 2, *more)
     search.while_running(lambda: any("epoch_" in name for name in searched.files()))
-    cluster.nodes.kill_named("ImplicitFunc")
+    cluster.nodes.while_running(lambda: cluster.nodes.named("QueuedTrial.train"))
+    cluster.nodes.kill_named("QueuedTrial")
+    brake.unlink()
     assert search.wait() == 0, search.output
     assert (searched / "trials.csv").read().count(b"completed") == 2
     assert not any("epoch_" in name for name in searched.files())
@@ -107,7 +108,7 @@ def test_two_workers_train_a_fold_as_one_does_and_unusable_clusters_are_refused(
 
 
 def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
-    start, phantom_folder, flags, tmp_path
+    start, phantom_folder, flags, unbroken, tmp_path
 ):
     head_id = "f" * 51 + "00000"
     kinds = {
@@ -145,6 +146,12 @@ def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
         command = ["cv", phantom_folder, "--out", out, "--address", "127.0.0.1:6379", *flags, *TWO_FOLDS]
         return start("hctnet", *command, *more)
 
+    unbroken()
+    predict = ["predict", "unbroken", phantom_folder, "--out", "answers.csv", "--address", "127.0.0.1:6379"]
+    predicting = start("hctnet", *predict)
+    assert predicting.wait() == 0, predicting.output
+    assert len(head.named("raylet/raylet")) == 2  # it had a GPU node started
+
     never = run("never", "--set", "resources.cpus_per_run=2")  # the head has that many, but no GPU
     assert (never.wait(), "cannot grow to that" in never.output) == (2, True), never.output
 
@@ -158,6 +165,6 @@ def test_a_cluster_with_no_gpu_node_grows_and_a_wait_is_shown_and_limited(
 
     second = run("second", "--set", "resources.wait_minutes=0.1")
     assert second.wait() == 1, second.output
-    assert re.search(r"Waiting +for [\d.]+ GPU and 1 core, 0.1 min at most.* 2 GPUs", second.output)
+    assert re.search(r"Waiting +for 1 GPU and 1 core, 0.1 min at most.* 2 GPUs", second.output)
     assert "No room for" in second.output
     assert json.loads((tmp_path / "second" / "study.json").read_text())["scans"] == 36

@@ -92,7 +92,7 @@ def test_jobs_run_on_the_local_head(start, phantom_folder, flags, tmp_path):
     job.while_running(lambda: "epoch" in job.output.partition("Watch")[2])
     assert head.named("RayTrainWorker")
     assert start("ray", "job", "stop", "--address", address, "long").wait() == 0
-    head.until(lambda: not head.named("RayTrainWorker") + head.named("_Controller"), seconds=10)
+    head.until(lambda: not head.named("RayTrainWorker") + head.named("TrainController"), seconds=10)
     job.wait()
     assert "Run the same command again to resume." in job.output
 
@@ -116,7 +116,7 @@ settings = {"input.height": 32, "input.width": 64, "tune.space": {"train.lr": [1
 options = {"preset": "small", "folds": 2, "trials": 2, "gpus_per_run": 0.5, "settings": settings}
 
 def interrupt():
-    while not list(Path("stopped").glob("search/**/epoch_*")):
+    while not list(Path("stopped").glob("runs/**/epoch_*")):
         time.sleep(0.1)
     os.kill(os.getpid(), signal.SIGINT)
 
@@ -138,8 +138,7 @@ def test_a_script_shares_one_simulated_gpu_of_its_own_ray_and_outlives_ctrl_c_an
     (tmp_path / "script.py").write_text(SCRIPT)
     script = start(sys.executable, "script.py", phantom_folder)
     assert script.wait() == 0, script.output
-    assert "2 trials at a time, each with 0.5 GPU" in script.output
-    assert "2 runs at a time, each with 0.5 GPU" in script.output
+    assert "2 runs at a time, sharing 1 GPU" in script.output
     assert "folds: 2" in script.output
     assert pd.read_csv(tmp_path / "out" / "trials.csv")["status"].tolist() == ["completed", "diverged"]
 
@@ -171,3 +170,28 @@ def test_a_killed_search_resumes_with_its_history_and_stops_poor_trials(
         {"completed", "stopped"},
     )
     assert (trials["epochs"] == 16).equals(trials["status"] == "completed")
+
+
+NOTEBOOK = """
+import sys
+import ray
+import hctnet_ray
+
+settings = {"input.height": 32, "input.width": 64}
+study = hctnet_ray.cross_validate(sys.argv[1], "out", preset="small", folds=3, epochs=1, settings=settings)
+print("rows:", len(study.predictions("hctnet")), "connected:", ray.is_initialized())
+try:
+    hctnet_ray.cross_validate(sys.argv[1], "out", preset="small", folds=4, epochs=1, settings=settings)
+except hctnet_ray.InputError as error:
+    print("refused:", error)
+"""
+
+
+def test_a_script_that_has_imported_ray_still_keeps_to_this_machine(start, phantom_folder, tmp_path):
+    (tmp_path / "notebook.py").write_text(NOTEBOOK)
+    script = start(sys.executable, "notebook.py", phantom_folder)
+    assert script.wait() == 0, script.output
+    assert all(
+        text in script.output for text in ("finished, loss", "rows: 36 connected: False", "folds was 3")
+    )
+    assert script.only_on_loopback, script.listened

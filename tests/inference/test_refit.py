@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 from hctnet_ray import InputError, cross_validate, evaluate, load_model, report
 from hctnet_ray.config.data import DataSettings
-from hctnet_ray.runs.execute import Fit
+from hctnet_ray.runs.fit import Fit
+from hctnet_ray.training.streams import Stream
 
 APART = DataSettings(independent_ids=True)
 
@@ -41,7 +42,7 @@ def test_a_final_model_joins_a_finished_study_and_changes_no_result(
 
 def test_fine_tuning_starts_from_the_saved_network_with_a_new_head(moved, others, planned, tmp_path):
     run, *_ = planned(others, tmp_path, init_from=moved, independent_ids=True, folds=3)
-    start = Fit.begin(run, torch.device("cpu")).learner.model().weights()
+    start = Fit.begin(run, Stream(torch.device("cpu"))).learner.model().weights()
     saved = load_file(moved / "fold_0" / "model.safetensors")
     changed = {name for name in saved if not torch.equal(saved[name], start[name])}
     assert changed == {"network.head.weight", "network.head.bias"}

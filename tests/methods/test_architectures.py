@@ -9,7 +9,9 @@ from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.models.classifier import ScanClassifier
 from hctnet_ray.runs.pace import measure_pace
 from hctnet_ray.runs.run import Start
+from hctnet_ray.runs.work import TaskContext
 from hctnet_ray.training.optimisation import make_optimizer
+from hctnet_ray.training.streams import Stream, run_to_end
 
 
 def entry_of(name, **settings):
@@ -41,7 +43,8 @@ def test_the_head_is_the_layer_that_gives_the_logits_in_whatever_order_it_was_ma
 
 def test_a_network_without_a_linear_head_cannot_be_frozen():
     with pytest.raises(InputError, match="DLA cannot be frozen"):
-        measure_pace(entry_of("timm:dla46_c", **{"train.backbone_lr": 0}), 3, Start(), torch.device("cpu"))
+        entry = entry_of("timm:dla46_c", **{"train.backbone_lr": 0})
+        run_to_end(measure_pace(TaskContext(Stream(torch.device("cpu"))), entry, 3, Start()))
 
 
 def test_a_transformer_sees_the_edge_of_a_scan_that_its_patches_do_not_divide():

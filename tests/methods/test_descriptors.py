@@ -19,6 +19,7 @@ from hctnet_ray.features.table import feature_table
 from hctnet_ray.methods.descriptors import DescriptorMethod
 from hctnet_ray.methods.interface import Fold, Inputs, Model
 from hctnet_ray.methods.network import NetworkMethod
+from hctnet_ray.training.streams import run_to_end
 
 CPU = torch.device("cpu")
 TRAIN, VALIDATION, TEST = np.split(np.random.default_rng(0).permutation(240), [120, 160])
@@ -57,7 +58,7 @@ def fold_of(inputs, labels, **changes):
 def fit(method, fold):
     learner, epochs = method.learner(fold), []
     while not learner.finished:
-        epochs.append(learner.train_epoch())
+        epochs.append(run_to_end(learner.train_epoch()))
     return learner.model(), epochs
 
 

@@ -1,7 +1,6 @@
 import threading
 import time
 from contextlib import suppress
-from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -10,9 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hctnet_ray.methods.interface import log_loss
 from hctnet_ray.runs.checkpoint import Checkpoints
-from hctnet_ray.runs.execute import Fit, execute
-
-CPU = torch.device("cpu")
+from hctnet_ray.runs.work import Paused
 
 
 @pytest.fixture
@@ -24,21 +21,24 @@ def runs(planned, phantom_folder, tiny, tmp_path):
     return plan
 
 
-def train(run, until=None):
-    """The epochs that it trained. It is interrupted after the epoch `until`."""
-    advance, epochs = Fit.advance, []
+@pytest.fixture
+def train(carry_out):
+    """Gives the epochs that a run reported. It is paused after the epoch `until`."""
 
-    def counted(fit):
-        while run.folder.curves.exists() and len(run.folder.read_curves()) < len(fit.curves):
-            time.sleep(0.01)  # so that no checkpoint is passed over
-        if len(fit.curves) == until:
-            raise KeyboardInterrupt
-        epochs.append(len(fit.curves) + 1)
-        return advance(fit)
+    def epochs_of(run, until=None):
+        reports = []
 
-    with patch.object(Fit, "advance", counted), suppress(KeyboardInterrupt):
-        execute(run, CPU)
-    return epochs
+        def advance(first, rows):
+            while len(run.folder.read_curves()) < first:
+                time.sleep(0.01)  # so that no checkpoint is passed over
+            reports.append(first + len(rows))
+            return reports[-1] != until
+
+        with suppress(Paused):
+            carry_out(run, advance=advance)
+        return list(range(reports[0] + 1, len(run.folder.read_curves()) + 1))
+
+    return epochs_of
 
 
 def events_of(run):
@@ -48,9 +48,9 @@ def events_of(run):
 @pytest.mark.parametrize(
     "settings", [{}, {"train.keep": "best", "train.averaging": 0.5}, {"train.backbone_lr": 0}]
 )
-def test_a_resumed_run_equals_an_unbroken_one(runs, settings):
+def test_a_resumed_run_equals_an_unbroken_one(runs, train, settings):
     whole, broken = runs("whole", **settings)[0], runs("broken", **settings)[0]
-    execute(whole, CPU)
+    train(whole)
     assert (train(broken, until=2), train(broken)) == ([1, 2], [3, 4])
     assert pd.read_parquet(broken.folder.predictions("test")).equals(
         pd.read_parquet(whole.folder.predictions("test"))
@@ -63,7 +63,7 @@ def test_a_resumed_run_equals_an_unbroken_one(runs, settings):
     "damage", [lambda b: b[:1000], lambda b: b"", lambda b: b[:90_000] + bytes(999) + b[90_999:]]
 )
 @pytest.mark.parametrize(("torn", "again"), [(1, [3, 4]), (2, [1, 2, 3, 4])])
-def test_a_damaged_checkpoint_gives_way_to_the_one_before_or_to_a_new_start(runs, damage, torn, again):
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_or_to_a_new_start(runs, train, damage, torn, again):
     run = runs()[0]
     train(run, until=3)
     kept = sorted(run.folder.checkpoints.iterdir())
@@ -84,7 +84,7 @@ def test_training_does_not_wait_for_a_slow_disk_and_its_last_state_is_stored(tmp
     assert checkpoints.latest()["weights"] == 5
 
 
-def test_early_stopping_restores_the_best_epoch(runs):
+def test_early_stopping_restores_the_best_epoch(runs, train):
     settings = {
         "train.keep": "best",
         "train.patience": 2,
@@ -92,7 +92,7 @@ def test_early_stopping_restores_the_best_epoch(runs):
         "train.precision": "fp32",
     }
     run = runs(epochs=60, **settings, **{"train.schedule": "constant"})[0]
-    execute(run, CPU)
+    train(run)
     losses = [row["validation_loss"] for row in run.folder.read_curves()]
     assert len(losses) < 60
     assert run.folder.read_facts()["epochs"] == losses.index(min(losses)) + 1 == len(losses) - 2
@@ -100,17 +100,17 @@ def test_early_stopping_restores_the_best_epoch(runs):
     assert log_loss(kept, run.labels(run.validation)) == pytest.approx(min(losses), abs=1e-5)
 
 
-def test_a_refit_trains_as_long_as_the_folds_before_it_chose(runs):
+def test_a_refit_trains_as_long_as_the_folds_before_it_chose(runs, train):
     *folds, refit = runs(epochs=5, **{"split.holdout": 0.3, "split.refit": True, "train.keep": "best"})
     for run in (*folds, refit):
-        execute(run, CPU)
+        train(run)
     assert (len(refit.validation), len(refit.train)) == (0, len(folds[0].train) + len(folds[0].validation))
     assert len(refit.folder.read_curves()) == sorted(run.folder.read_facts()["epochs"] for run in folds)[1]
 
 
-def test_tensorboard_gets_curves_and_confusion_matrices(runs):
+def test_tensorboard_gets_curves_and_confusion_matrices(runs, train):
     run = runs(epochs=2)[0]
-    execute(run, CPU)
+    train(run)
     tags = events_of(run).Tags()
     assert {"loss/train", "loss/validation", "validation/oa", "train/lr", "train/images_per_s"} <= set(
         tags["scalars"]

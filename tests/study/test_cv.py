@@ -108,7 +108,7 @@ def test_a_mistaken_command_leaves_a_finished_study_as_it_was(copy, phantom_fold
     assert summary_of(copy) == before
     assert "resnet81" not in (copy / "study.yaml").read_text()
     with (
-        patch("hctnet_ray.study.cv.conduct", side_effect=KeyboardInterrupt),
+        patch("hctnet_ray.study.conduct.conduct", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         cross_validate(phantom_folder, copy, repeats=20, quiet=True, **tiny)

@@ -6,13 +6,14 @@ import torch
 
 import hctnet_ray
 from hctnet_ray.study import machine
+from hctnet_ray.training import gpus
 
 
 @pytest.fixture
 def problems(monkeypatch, tmp_path):
     """Of a machine on which torch finds no GPU, with this nvidia-smi."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(machine, "PCI_DEVICES", tmp_path / "pci")
+    monkeypatch.setattr(gpus, "PCI_DEVICES", tmp_path / "pci")
     monkeypatch.setattr(machine, "LITTLE_ROOM", 0)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -36,11 +37,11 @@ def test_a_machine_without_a_gpu_is_in_order(problems, hctnet, tmp_path):
 @pytest.mark.parametrize(
     ("smi", "built", "expected"),
     [
-        ("Driver Version: 535.1 CUDA Version: 12.2", "13.0", "goes up to 12.2. Upgrade the driver"),
+        ("Driver Version: 535.1 CUDA Version: 12.2", "13.0", "goes up to 12.2. Install the cu126 build"),
         (
             "Driver Version: 535.1 CUDA Version: 12.2",
             None,
-            "for the CPU alone. Install a torch for CUDA 12.2",
+            "for the CPU alone. Install the cu126 build",
         ),
         ("Failed to initialize NVML: Driver/library version mismatch", "13.0", "version mismatch Reboot"),
     ],

@@ -8,6 +8,7 @@ import yaml
 from PIL import Image
 
 from hctnet_ray import InputError, cross_validate, load_model, tune
+from hctnet_ray.runs.fit import Fit
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +52,21 @@ def test_a_trial_scores_what_cross_validation_gives_its_settings(tuned):
     scores = {label: s.metrics["oa"].mean for label, s in tuned.summary.validation.items()}
     assert scores["hctnet-untuned"] == pytest.approx(trials_of(tuned)["score"][0])
     assert scores["hctnet"] == pytest.approx(trials_of(tuned)["score"].max())
+
+
+def test_the_winner_and_the_preset_are_scored_without_training_again(
+    phantom_folder, tiny, tmp_path, trained, monkeypatch
+):
+    epochs, advance = [], Fit.advance
+    monkeypatch.setattr(Fit, "advance", lambda fit: epochs.append(1) or advance(fit))
+    settings = tiny["settings"] | {"tune.space": {"train.lr": [1e-7, 1e-6, 1e-2]}, "report.examples": False}
+    options = tiny | {"folds": 2, "epochs": 8, "settings": settings}
+    trials = trials_of(tune(phantom_folder, tmp_path, quiet=True, **options))
+    assert set(trials["status"]) == {"completed", "stopped"}
+    assert len(epochs) == 2 * trials["epochs"].sum()
+    kept = {run.parent for run in tmp_path.glob("runs/*/run.json")}
+    assert kept == set(tmp_path.glob("runs/*"))  # the other trials' runs are deleted
+    assert len(list(tmp_path.glob("tensorboard/hctnet*/fold_*/events*"))) == len(kept)
 
 
 def losses(study, folder="search"):

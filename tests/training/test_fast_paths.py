@@ -1,4 +1,4 @@
-"""Each fast path against the plain one: on a GPU if there is one, or else as far as a CPU can take it."""
+"""Each fast path against the plain one: on a GPU if there is one, or else on a simulated one."""
 
 import importlib.util
 from functools import partial
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from simulated_gpu import SimulatedGpu, SimulatedStream
 from torch import nn
 from torch.nn import functional as F
 
@@ -22,10 +23,12 @@ from hctnet_ray.runs.checkpoint import Checkpoints
 from hctnet_ray.training import embeddings
 from hctnet_ray.training.augment import augment
 from hctnet_ray.training.batches import Scans
-from hctnet_ray.training.devices import exact
+from hctnet_ray.training.devices import exact, synchronise
 from hctnet_ray.training.loop import Loop
+from hctnet_ray.training.scoring import over_scans
+from hctnet_ray.training.streams import CudaStream, run_to_end
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+DEVICE = torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
 STORE = np.random.default_rng(0).integers(0, 256, (45, 8, 12), np.uint8)
 
 
@@ -71,32 +74,104 @@ def test_augmentation_samples_where_affine_grid_would(monkeypatch):
     torch.testing.assert_close(augment(scans, TrainSettings(rotate=30, zoom=0.2, shift=0.1)), expected)
 
 
-@pytest.mark.parametrize(
-    "fast",
-    [["cuda_graphs"], ["compile"], ["compile", "cuda_graphs"]],
-    ids=["graphs", "inductor", "inductor and graphs"],
-)
+def gpu_stream():
+    return (
+        CudaStream(torch.cuda.Stream(DEVICE)) if DEVICE.type == "cuda" else SimulatedStream(SimulatedGpu(), 0)
+    )
+
+
+def on(stream, steps):
+    """Gives work its turns, each with its own stream and random numbers, and returns its result."""
+    while True:
+        try:
+            with stream.current():
+                progress = next(steps)
+        except StopIteration as end:
+            return end.value
+        yield progress
+
+
+FAST = {
+    "graphs": {"cuda_graphs": True},
+    "graphs, streamed": {"cuda_graphs": True, "streamed": True},
+    "graphs, averaged": {"cuda_graphs": True, "averaging": 0.5, "backbone_lr": 0.5},
+    "graphs, frozen": {"cuda_graphs": True, "backbone_lr": 0},
+    "graphs, fp16": {"cuda_graphs": True, "precision": "mixed"},
+    "inductor": {"compile": True},
+    "inductor and graphs": {"compile": True, "cuda_graphs": True},
+}
+
+
+@pytest.mark.parametrize("fast", FAST)
 def test_a_compiled_or_recorded_loop_trains_and_resumes_as_the_plain_one(fast, monkeypatch, tmp_path):
+    if fast == "inductor and graphs" and DEVICE.type == "cpu":
+        pytest.skip("needs a GPU")
     if DEVICE.type == "cpu":  # Inductor would take a minute
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    monkeypatch.setattr("hctnet_ray.training.loop.mixed_dtype", lambda device: torch.float16)
 
-    def trained(*switches):
-        values = {"epochs": 6, "batch_size": 4, "lr": 1e-3, "schedule": "one-cycle", "precision": "fp32"}
-        settings, state, losses = TrainSettings(**values, **dict.fromkeys(switches, True)), None, []
-        for epochs in (range(3), range(3, 6)):
-            loop = Loop(classifier(), Scans(STORE, np.arange(42), DEVICE), np.arange(42) % 3, 3, settings, 0)
-            loop.scans.hold()
+    def trained(streamed=False, **changes):
+        values = {"epochs": 12, "batch_size": 8, "lr": 1e-3, "schedule": "one-cycle", "precision": "fp32"}
+        settings = TrainSettings(**values | {"flip": True, "noise": 0.1, "cuda_graphs": False} | changes)
+        state, losses = None, []
+        for epochs in (range(3), range(3, 12)):
+            network, stream = classifier(), gpu_stream()
+            scans = Scans(
+                STORE, np.arange(42), DEVICE, None if streamed else torch.tensor(STORE, device=DEVICE)
+            )
+            embeddings = over_scans(network.eval().embed, scans, 8) if settings.frozen else None
+            loop = Loop(
+                network, scans, np.arange(42) % 3, 3, settings, 0, embeddings=embeddings, stream=stream
+            )
             if state:
                 loop.resume(state)
+            synchronise(DEVICE)
             with exact():
-                losses += map(loop.train_epoch, epochs)
-            with Checkpoints(tmp_path / str(switches)) as stored:
+                losses += [run_to_end(on(stream, loop.train_epoch(epoch))) for epoch in epochs]
+            with Checkpoints(tmp_path / str(changes)) as stored:
                 stored.save(epochs.stop, loop.state(), lambda: None)
             state = stored.latest()
-        assert (loop.replay is not None) == ("cuda_graphs" in switches and DEVICE.type == "cuda")
-        return torch.tensor(losses), state["trained"]
+        assert [size for size, step in loop.graphs.items() if step.replay] == [8, 2] * settings.cuda_graphs
+        return torch.tensor(losses), state.get("averaged", state["trained"])
 
-    torch.testing.assert_close(trained(*fast), trained(), atol=2e-3, rtol=1e-2)
+    plain = FAST[fast] | {"compile": False, "cuda_graphs": False}
+    torch.testing.assert_close(trained(**FAST[fast]), trained(**plain), atol=2e-3, rtol=1e-2)
+
+
+def hctnet_losses(seed, stream):
+    """Trains an HCTNet with dropout and augmentation, in the device's own precision."""
+    sizes = {"input": {"height": 32, "width": 64}, "model": {"drop_path": 0.2}, "train": {"epochs": 6}}
+    entry, labels = resolve({"preset": "small", **sizes}).entries[0], np.arange(64) % 2
+    pixels = np.random.default_rng(0).integers(0, 128, (64, 32, 64)) + 100 * labels[:, None, None]
+    store = pixels.astype(np.uint8)
+    torch.manual_seed(seed)
+    network = ScanClassifier(build_network(entry, 2), [0.5], [0.3]).to(DEVICE)
+    scans = Scans(store, np.arange(64), DEVICE, torch.tensor(store, device=DEVICE))
+    loop, losses = Loop(network, scans, labels, 2, entry.train, seed, stream=stream), []
+    for epoch in range(6):
+        losses.append((yield from loop.train_epoch(epoch)))
+    assert loop.graphs[16].taken > 10
+    return losses
+
+
+def test_recorded_hctnets_learn_the_same_among_others_as_alone():
+    def side_by_side(*seeds):
+        streams = {seed: gpu_stream() for seed in seeds}
+        runs, losses = {seed: on(stream, hctnet_losses(seed, stream)) for seed, stream in streams.items()}, {}
+        while len(losses) < len(runs):
+            for seed in runs.keys() - losses.keys():
+                try:
+                    next(runs[seed])
+                except StopIteration as end:
+                    losses[seed] = end.value
+        return losses
+
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        together, alone = side_by_side(0, 1, 2), side_by_side(1)
+    assert together[1][-1] < 0.4
+    assert together[0] != together[1]
+    # A GPU's attention and sampling kernels sum in no fixed order.
+    assert together[1] == pytest.approx(alone[1], rel=0.02 if DEVICE.type == "cuda" else 0)
 
 
 @pytest.mark.parametrize("after", [(), (nn.Hardtanh(-50, 50),)], ids=["head last", "more after the head"])
@@ -126,20 +201,3 @@ def test_a_gpu_scores_as_the_cpu_does():
     with torch.no_grad(), exact():
         on_gpu = network.probabilities(scans.cuda()).cpu()
         torch.testing.assert_close(on_gpu, network.cpu().probabilities(scans), atol=1e-5, rtol=1e-4)
-
-
-@pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
-def test_a_recorded_hctnet_learns_in_16_bits_with_new_augmentation_at_each_step():
-    entry = resolve({"preset": "small", "input": {"height": 32, "width": 64}}).entries[0]
-    labels = np.arange(64) % 2
-    store = (np.random.default_rng(0).integers(0, 128, (64, 32, 64)) + 100 * labels[:, None, None]).astype(
-        np.uint8
-    )
-    network = ScanClassifier(build_network(entry, 2), [0.5], [0.3]).to(DEVICE)
-    settings = entry.changed({"train.epochs": 12, "train.cuda_graphs": True}).train
-    loop = Loop(network, Scans(store, np.arange(64), DEVICE), labels, 2, settings, 0)
-    assert list(map(loop.train_epoch, range(12)))[-1] < 0.3
-    if not loop.replay:
-        pytest.skip("needs a GPU with bf16")
-    loop._set_rate(0)
-    assert len({loop.replay(None, *loop.replay.arguments).item() for _ in range(3)}) > 1

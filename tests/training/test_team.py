@@ -19,6 +19,7 @@ from hctnet_ray.models.layers import ConvBlock
 from hctnet_ray.training.batches import Scans
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.team import Team
+from hctnet_ray.training.streams import run_to_end
 
 def trained(team):
     torch.manual_seed(0)
@@ -29,7 +30,8 @@ def trained(team):
     settings = TrainSettings(epochs=2, batch_size=7, optimizer="adadelta", lr=1, **changes)
     scans, labels = Scans(store, np.arange(23), torch.device("cpu")), np.arange(23) % 5 % 3
     loop = Loop(classifier, scans, labels, 3, settings, 0, team)
-    return {"loss": torch.tensor([loop.train_epoch(0), loop.train_epoch(1)]), **classifier.state_dict()}
+    losses = [run_to_end(loop.train_epoch(epoch)) for epoch in range(2)]
+    return {"loss": torch.tensor(losses), **classifier.state_dict()}
 
 rank = int(sys.argv[1])
 distributed.init_process_group("gloo", "file://" + sys.argv[2], rank=rank, world_size=2)

@@ -10,6 +10,7 @@ from hctnet_ray.training.batches import Scans, pixel_statistics
 from hctnet_ray.training.loop import Loop
 from hctnet_ray.training.optimisation import learning_rate, make_loss
 from hctnet_ray.training.scoring import over_scans
+from hctnet_ray.training.streams import run_to_end
 
 CPU = torch.device("cpu")
 STORE = np.random.default_rng(0).integers(0, 256, (17, 4, 6), np.uint8)
@@ -53,8 +54,9 @@ def test_full_balance_gives_each_class_the_same_weight():
 
 def test_batches_give_each_row_once_in_the_order_asked():
     rows, order = np.array([2, 5, 7, 11, 13]), torch.tensor([4, 0, 3, 1, 2])
-    batches = torch.cat(list(Scans(STORE, rows, CPU).batches(2, order)))
-    np.testing.assert_allclose(batches[:, 0] * 255, STORE[rows[order]], atol=1e-4)
+    for scans in Scans(STORE, rows, CPU), Scans(STORE, rows, CPU, resident=torch.from_numpy(STORE)):
+        np.testing.assert_array_equal(scans.pixels(order), STORE[rows[order]])
+        np.testing.assert_allclose(torch.cat(list(scans.batches(2)))[:, 0] * 255, STORE[rows], atol=1e-4)
 
 
 def test_pixel_statistics_are_of_the_given_rows_only():
@@ -78,14 +80,14 @@ def test_flips_are_left_to_right_and_differ_within_a_batch():
 
 def test_training_lowers_the_loss_even_with_a_last_batch_of_one():
     training = loop(epochs=12)
-    losses = [training.train_epoch(epoch) for epoch in range(12)]
+    losses = [run_to_end(training.train_epoch(epoch)) for epoch in range(12)]
     assert losses[-1] < losses[0] / 2
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics():
     training = loop(backbone_lr=0)
     before = {name: value.clone() for name, value in training.classifier.state_dict().items()}
-    training.train_epoch(0)
+    run_to_end(training.train_epoch(0))
     after = training.result.state_dict()
     assert {name for name in before if not before[name].equal(after[name])} == {
         "network.3.weight",
@@ -97,7 +99,7 @@ def test_averaged_weights_lag_behind_the_trained_ones():
     training = loop(epochs=10, averaging=0.5, schedule="constant")
     start = training.classifier.head.weight.detach().clone()
     for epoch in range(10):
-        training.train_epoch(epoch)
+        run_to_end(training.train_epoch(epoch))
     assert 0 < (training.result.head.weight - start).norm() < (training.classifier.head.weight - start).norm()
 
 
@@ -105,4 +107,4 @@ def test_a_diverging_loss_is_an_error():
     training = loop(lr=1e38)
     with pytest.raises(FloatingPointError, match=r"lower train\.lr"):
         for epoch in range(3):
-            training.train_epoch(epoch)
+            run_to_end(training.train_epoch(epoch))

@@ -3,7 +3,6 @@ import pytest
 
 from hctnet_ray.config.resolve import resolve
 from hctnet_ray.errors import InputError
-from hctnet_ray.runs.run import Sources
 from hctnet_ray.tuning.history import History, Step
 from hctnet_ray.tuning.search import Search
 from hctnet_ray.tuning.space import Space
@@ -15,7 +14,7 @@ def space_of(method="hctnet", preset="paper", **tune):
 
 
 def search_in(folder, seed=0, **tune):
-    return Search(*space_of(**tune), History.open(folder, {"name": "test"}), seed, lambda entry: Sources())
+    return Search(*space_of(**tune), History.open(folder, {"name": "test"}), seed)
 
 
 def play(search, score=lambda entry: 0.5, most=1000):
