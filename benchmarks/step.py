@@ -12,58 +12,26 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
-from functools import partial
 
 import numpy as np
 import torch
+from floor import DEVICE, flops, peak, seconds
 from plain_model import PlainHCTNet
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
 from hctnet_ray.config.keys import nested
-from hctnet_ray.distributed.capacity import Share, local_gpus
 from hctnet_ray.distributed.device import claim_device
-from hctnet_ray.methods.architectures import build_network
 from hctnet_ray.methods.interface import Fold, Inputs
 from hctnet_ray.methods.network import NetworkMethod
 from hctnet_ray.study.options import settings_from
-from hctnet_ray.training.devices import describe, synchronise
+from hctnet_ray.training.devices import describe
+from hctnet_ray.training.streams import CudaStream, Stream, run_to_end
 
 OURS = {
     "ours": {},
     "ours-fp32": {"train.precision": "fp32"},
-    "graphs": {"train.cuda_graphs": True},
+    "no-graphs": {"train.cuda_graphs": False},
     "compiled": {"train.compile": True},
-    "compiled-graphs": {"train.compile": True, "train.cuda_graphs": True},
 }
-DEVICE = torch.device("cuda" if local_gpus() else "cpu")
-
-
-def seconds(work) -> float:
-    synchronise(DEVICE)
-    began = time.perf_counter()
-    work()
-    synchronise(DEVICE)
-    return time.perf_counter() - began
-
-
-def peak(dtype: torch.dtype) -> float:
-    """FLOP/s of the best of some square matrix products. As convolutions, a CPU's use another library."""
-    rates = []
-    for side in (4096, 8192) if DEVICE.type == "cuda" else (512, 1024, 2048):
-        matrix = torch.randn(side, side, device=DEVICE).to(dtype)
-        image, kernels = matrix.view(16, 1, side // 16, side).permute(0, 3, 1, 2), matrix[..., None, None]
-        for product in partial(torch.mm, matrix, matrix), partial(torch.conv2d, image, kernels):
-            rates.append(2 * side**3 / min(seconds(product) for _ in range(4)))
-    return max(rates)
-
-
-def flops(entry) -> float:
-    """That our network needs for one scan, forward and back."""
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        build_network(entry, 4)(torch.zeros(2, 1, entry.input.height, entry.input.width)).sum().backward()
-    return counter.get_total_flops() / 2
 
 
 def plain_steps(entry, store: np.ndarray, dtype: torch.dtype | None):
@@ -83,18 +51,32 @@ def plain_steps(entry, store: np.ndarray, dtype: torch.dtype | None):
     return steps
 
 
+def our_steps(entry, store: np.ndarray):
+    device, rows = claim_device(1, DEVICE.index), np.arange(len(store))
+    stream = Stream(device)
+    if device.type == "cuda":
+        stream = CudaStream(torch.cuda.Stream(device))
+        stream.resident = lambda store: torch.from_numpy(store).to(device)
+    with stream.current():
+        fold = Fold(Inputs(store), rows, rows[:0], rows % 4, 4, 0, device, stream=stream)
+        learner = NetworkMethod(entry).learner(fold)
+
+    def steps() -> None:
+        with stream.current():
+            run_to_end(learner.train_epoch())
+
+    return steps, learner.loop.dtype
+
+
 def measure(preset: str, variant: str) -> dict:
     entry = settings_from(preset=preset, epochs=99, settings=OURS.get(variant, {})).entries[0]
     count = entry.train.batch_size * (50 if DEVICE.type == "cuda" else 1 if preset == "paper" else 12)
     store = np.random.default_rng(0).integers(
         0, 256, (count, entry.input.height, entry.input.width), np.uint8
     )
-    rows = np.arange(count)
     torch.set_num_threads(1)
     if variant in OURS:
-        device = claim_device(Share(1, min(1, local_gpus())))
-        learner = NetworkMethod(entry).learner(Fold(Inputs(store), rows, rows[:0], rows % 4, 4, 0, device))
-        steps, dtype = learner.train_epoch, learner.loop.dtype
+        steps, dtype = our_steps(entry, store)
     else:
         torch.backends.cudnn.benchmark = True
         dtype = torch.bfloat16 if variant == "plain-bf16" or DEVICE.type == "cuda" else None

@@ -1,10 +1,10 @@
-"""A whole study, against a plain Ray and PyTorch script and against our own loop without Ray.
+"""A whole study, against a plain Ray and PyTorch script, one that caches, and our own loop without Ray.
 
     python benchmarks/study.py DATA --preset NAME
 
 Each side is timed as a whole process from an empty cache, compilation included, with the same architecture,
 splits, batch size, epochs, augmentation and cores, and without the retina crop. DATA is a folder. Run it on
-an idle machine. The last line is JSON.
+an idle machine. `ours_of_floor` is the floor of `floor.py` as a share of our time. The last line is JSON.
 """
 
 import argparse
@@ -16,9 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
 from hctnet_ray.data.cores import cores
+from hctnet_ray.training.gpus import local_gpus
 
 HERE = Path(__file__).resolve().parent
 EPOCHS = {"small": 6, "default": 6, "paper": 3}
@@ -36,22 +35,14 @@ def timed(work: Path, name: str, *arguments: object) -> tuple[float, str]:
     return round(seconds, 1), done.stdout
 
 
-def overhead(study: Path, seconds: float) -> float:
-    """The share of the devices' time in which no run was training or scoring on them.
+def records(study: Path) -> list[dict]:
+    return [json.loads(path.read_text()) for path in study.glob("runs/*/run.json")]
 
-    Where runs take turns on a core, one that starts up slows the others, and that counts as their training.
-    """
-    from hctnet_ray.training.gpus import local_gpus
 
-    spans = []
-    for path in study.glob("runs/*/run.json"):
-        record, end = json.loads(path.read_text()), path.stat().st_mtime
-        spans.append((end - sum(record["seconds"].values()), end))
-    starts, ends = np.array(spans).T
-    moments = np.arange(starts.min(), ends.max(), 0.01)[:, None]
-    devices = min(local_gpus() or cores(), len(spans))
-    busy = np.minimum(((starts <= moments) & (moments < ends)).sum(1), devices).sum() * 0.01 / devices
-    return round(1 - busy / seconds, 3)
+def overhead(study: Path, seconds: float) -> float | None:
+    """Give the share of the cores' time in which no run was training or scoring. A GPU's runs overlap."""
+    busy = [sum(record["seconds"].values()) for record in records(study)]
+    return None if local_gpus() else round(1 - sum(busy) / min(cores(), len(busy)) / seconds, 3)
 
 
 def main() -> None:
@@ -61,25 +52,18 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, help=f"by default {EPOCHS}")
     parser.add_argument("--folds", type=int, default=5)
     parser.add_argument("--against", default="plain,loop", help="of plain, plain-bf16, cached and loop")
+    parser.add_argument("--trials", type=int, help="also time a search of so many trials")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of ours")
     arguments = parser.parse_args()
     data, epochs = arguments.data.resolve(), arguments.epochs or EPOCHS[arguments.preset]
     settings = ["input.crop=none", *["train.patience=null"] * (arguments.preset == "paper"), *arguments.set]
     options = ["--preset", arguments.preset, "--folds", arguments.folds, "--epochs", epochs]
+    options += [f"--set={setting}" for setting in settings]
     for path in filter(Path.is_file, data.rglob("*")):
         path.read_bytes()  # or the first side alone would wait for the disk
     with tempfile.TemporaryDirectory() as scratch:
         work, study = Path(scratch), Path(scratch, "study")
-        command = [
-            "-m",
-            "hctnet_ray",
-            "cv",
-            data,
-            "--out",
-            study,
-            *options,
-            *(f"--set={s}" for s in settings),
-        ]
+        command = ["-m", "hctnet_ray", "cv", data, "--out", study, *options]
         seconds, _ = timed(work, "ours", *command)
         result = {
             "preset": arguments.preset,
@@ -87,8 +71,14 @@ def main() -> None:
             "ours_s": seconds,
             "ours_oa": json.loads((study / "summary.json").read_text())["methods"]["hctnet"]["oa"]["mean"],
             "ours_overhead": overhead(study, seconds),
+            "ours_fallbacks": sum(bool(record["notes"]) for record in records(study)),
             "again_s": timed(work, "ours", *command)[0],
+            **json.loads(subprocess.check_output([sys.executable, HERE / "floor.py", study])),
         }
+        result["ours_of_floor"] = round(result["floor_s"] / seconds, 3)
+        if arguments.trials:
+            search = ["-m", "hctnet_ray", "tune", data, "--out", work / "tuned", "--trials", arguments.trials]
+            result["search_s"] = timed(work, "search", *search, *options)[0]
         scripts = {
             "plain": ["plain_ray.py"],
             "plain-bf16": ["plain_ray.py", "--bf16"],

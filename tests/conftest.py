@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 
 # Test modules import Ray, which must then still be able to keep to loopback in this process.
-os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -68,7 +68,7 @@ def without_ray():
     from hctnet_ray.distributed.local_pool import local_pool
     from hctnet_ray.runs.fit import Fit
 
-    def search_one_by_one(trials):
+    def search_one_by_one(trials, interrupt):
         while folds := trials.start_next():
             while folds.number in trials.running:
                 if result := folds.next_result(trials.pool.queue, wait_s=0.02):

@@ -70,7 +70,7 @@ def allocate(
     if not on_gpu or asked.workers > 1:
         most_runs = 1
     elif asked.gpus_per_run:
-        most_runs = math.floor(1 / asked.gpus_per_run)
+        most_runs = min(MOST_PER_GPU, math.floor(1 / asked.gpus_per_run))
     else:
         most_runs = MOST_PER_GPU
 

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from hctnet_ray.distributed.privacy import LOOPBACK_ONLY
 from hctnet_ray.errors import StudyError
 
 Result = TypeVar("Result")
@@ -30,7 +29,7 @@ def in_own_process(call: Callable[[], Result]) -> Result:
         paths = os.pathsep.join(entry or os.curdir for entry in sys.path)
         child = subprocess.Popen(
             [sys.executable, "-u", "-m", __name__, path],
-            env=os.environ | LOOPBACK_ONLY | {"PYTHONPATH": paths, "PYTHONIOENCODING": "utf-8"},
+            env=os.environ | {"PYTHONPATH": paths, "PYTHONIOENCODING": "utf-8"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import threading
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -19,6 +20,7 @@ from hctnet_ray.runs.run import Run
 from hctnet_ray.runs.tasks import News, Outcome, Task, WorkerResources
 
 POLL_S = 0.25
+SLOW_START_S = 30  # a job that takes longer has probably lost its room to another user
 MOST_ASKED = 64  # workers for which an autoscaler is asked, beyond those that fit
 
 
@@ -30,11 +32,16 @@ class Job:
     resources: WorkerResources  # of each worker
     size: int = 1
     thread: threading.Thread = field(init=False)
+    began: float = field(default_factory=time.monotonic)
     error: str = ""
 
     @property
     def workers(self) -> list[str]:
         return [f"{self.name}.{index}" for index in range(self.size)]
+
+
+class RoomLost(Exception):
+    """Other work took a job's room before it could claim it."""
 
 
 class WorkerPool(ABC):
@@ -137,7 +144,12 @@ class WorkerPool(ABC):
         unserved = [resources for resources in missing if resources not in served]
         if unserved:
             self.queue.dismiss_idle()
-        self._wait_for(unserved[0] if unserved and not (granted or news.running) else None)
+        starting = [job for job in self.jobs.values() if news.workers.get(job.workers[0]) is False]
+        slow = [job.resources for job in starting if time.monotonic() - job.began > SLOW_START_S]
+        if news.running or not wanted:
+            self._wait_for(None)
+        elif unserved or slow:
+            self._wait_for([*unserved, *slow][0])
 
     def _start(self, resources: WorkerResources, count: int) -> None:
         """Start workers that have room on one node.
@@ -156,6 +168,8 @@ class WorkerPool(ABC):
     def _serve_or_note_error(self, job: Job) -> None:
         try:
             self._serve(job)
+        except RoomLost:
+            self._fruitless_starts = 0  # the wait for room has its own limit
         except BaseException as error:
             job.error = str(error) or type(error).__name__
 

@@ -13,7 +13,14 @@ from pathlib import Path
 from hctnet_ray.files import write_text
 
 LOOPBACK = "127.0.0.1"
-LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name. Ray reads it at import
+
+
+def read_at_import(is_ours: bool) -> dict[str, str]:
+    """Give the variables that Ray reads once, for a Ray on this machine that we start or only join."""
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, this means "loopback only"
+    if is_ours:  # older versions want no token unless they are told to
+        variables["RAY_AUTH_MODE"] = os.environ.get("RAY_AUTH_MODE", "token")
+    return variables
 
 
 def private_environment(cache: Path) -> dict[str, str]:
@@ -29,7 +36,7 @@ def private_environment(cache: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "",
-        **LOOPBACK_ONLY,
+        **read_at_import(is_ours=True),
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the training
         "RAY_GRAFANA_HOST": "DISABLED",
         "GLOO_SOCKET_IFNAME": "lo",

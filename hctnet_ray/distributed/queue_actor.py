@@ -1,4 +1,4 @@
-"""The queue as a Ray actor, and tasks as the bytes that it passes on."""
+"""The Ray actor that holds the queue and starts the Train jobs, and tasks as the bytes that it passes on."""
 
 import asyncio
 import io
@@ -13,6 +13,7 @@ from typing import Any, cast
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from hctnet_ray.distributed.device import collect_rarely
 from hctnet_ray.errors import StudyError
 from hctnet_ray.runs.queue import RunQueue
 from hctnet_ray.runs.tasks import Task
@@ -24,12 +25,15 @@ class _QueueActor:
     """Takes any number of calls at once, and starts a thread only for one that finds none free."""
 
     def __init__(self) -> None:
+        collect_rarely()
         self.queue, self.threads = RunQueue(), ThreadPoolExecutor(MOST_CALLS)
 
     async def call(self, name: str, *arguments: Any, **options: Any) -> Any:
-        return await asyncio.wrap_future(
-            self.threads.submit(getattr(self.queue, name), *arguments, **options)
-        )
+        return await self.run(getattr(self.queue, name), *arguments, **options)
+
+    async def run(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        """Call a function such as `fit()`, which nothing could stop on a thread of the driver."""
+        return await asyncio.wrap_future(self.threads.submit(function, *arguments, **options))
 
 
 class _RemoteQueue:
@@ -57,10 +61,14 @@ class _RemoteQueue:
         return call
 
 
-def start_queue() -> tuple[RunQueue, Any]:
-    """Start a queue on the driver's node, and give it with its actor."""
+def start_queue(variables: dict[str, str]) -> tuple[RunQueue, Any]:
+    """Start a queue on the driver's node, and give it with its actor. Its jobs inherit the `variables`."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    actor = ray.remote(_QueueActor).options(num_cpus=0, scheduling_strategy=here).remote()
+    actor = (
+        ray.remote(_QueueActor)
+        .options(num_cpus=0, scheduling_strategy=here, runtime_env={"env_vars": variables})
+        .remote()
+    )
     return cast(RunQueue, _RemoteQueue(actor)), actor
 
 

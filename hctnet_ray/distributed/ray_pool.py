@@ -15,24 +15,23 @@ from hctnet_ray.distributed.autoscaler import cluster_grows
 from hctnet_ray.distributed.capacity import Node
 from hctnet_ray.distributed.checks import require_fit_nodes, require_no_unusable_gpus
 from hctnet_ray.distributed.link import Link
-from hctnet_ray.distributed.pool import POLL_S, Job, WorkerPool
+from hctnet_ray.distributed.pool import POLL_S, Job, RoomLost, WorkerPool
 from hctnet_ray.distributed.queue_actor import Packer, start_queue
 from hctnet_ray.distributed.room import Growth, RoomRequests, Waiting, cluster_nodes
-from hctnet_ray.distributed.train_job import TRAIN_VARIABLES, end_job, run_job
+from hctnet_ray.distributed.train_job import end_job, job_variables, run_job
 from hctnet_ray.errors import StudyError
-from hctnet_ray.files import environment
 from hctnet_ray.runs.run import Run
 from hctnet_ray.runs.tasks import News, Task, WorkerResources
 from hctnet_ray.training.gpus import require_usable_gpu
 
-STOP_S = 8
+STOP_S = 5
 
 
 class RayPool(WorkerPool):
     def __init__(self, link: Link, waiting: Waiting, joined: bool, scratch: Path) -> None:
         if joined:
             require_fit_nodes(link.home)
-        queue, self._actor = start_queue()
+        queue, self._actor = start_queue(job_variables())
         super().__init__(queue)
         self.link, self.waiting, self.joined, self.scratch = link, waiting, joined, scratch
         self.grows = joined and cluster_grows()
@@ -64,23 +63,30 @@ class RayPool(WorkerPool):
             super().close()
 
     def stop(self) -> None:
-        """End the workers now, and wait for their jobs, whose threads must not outlive the connection."""
+        """End the workers now. On a cluster that lives on, Train gets a moment to end its other processes."""
         self.close()
-        deadline = time.monotonic() + STOP_S
+        deadline = time.monotonic() + STOP_S * self.joined
         while time.monotonic() < deadline:
-            alive = [name for name, job in self.jobs.items() if job.thread.is_alive()]
+            alive = [job for job in self.jobs.values() if job.thread.is_alive()]
             if not alive:
                 break
-            for name in alive:
-                end_job(name, self.queue)
-            self.jobs[alive[0]].thread.join(POLL_S)
+            for job in alive:
+                end_job(job.name, self.queue)
+            alive[0].thread.join(POLL_S)
         ray.kill(self._actor)
+        for job in self.jobs.values():
+            job.thread.join()  # a thread that calls Ray after its shutdown ends the process
 
     def _find_room(self, missing: Counter[WorkerResources]) -> list[tuple[WorkerResources, int]]:
         return self._room.granted(missing)
 
     def _serve(self, job: Job) -> None:
-        run_job(job.name, job.workers, job.resources, self.queue, pickle.dumps(self.link.home), self.scratch)
+        home = pickle.dumps(self.link.home)
+        ended = self._actor.run.remote(
+            run_job, job.name, job.workers, job.resources, self.queue, home, self.scratch
+        )
+        if error := ray.get(ended):
+            raise RoomLost if "startup timed out" in error else RuntimeError(error)
 
     def _wait_for(self, resources: WorkerResources | None) -> None:
         self.waiting.go_on(resources) if resources else self.waiting.end()
@@ -91,10 +97,7 @@ class RayPool(WorkerPool):
 
 @contextmanager
 def ray_pool(link: Link, waiting: Waiting, joined: bool) -> Iterator[RayPool]:
-    with (
-        environment(TRAIN_VARIABLES),
-        tempfile.TemporaryDirectory(prefix="hctnet-train-", ignore_cleanup_errors=True) as scratch,
-    ):
+    with tempfile.TemporaryDirectory(prefix="hctnet-train-", ignore_cleanup_errors=True) as scratch:
         pool = RayPool(link, waiting, joined, Path(scratch))
         try:
             yield pool

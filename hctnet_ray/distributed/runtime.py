@@ -10,14 +10,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from hctnet_ray.distributed.privacy import LOOPBACK, LOOPBACK_ONLY, private_environment
+from hctnet_ray.distributed.privacy import LOOPBACK, private_environment, read_at_import
 from hctnet_ray.errors import InputError
 from hctnet_ray.files import environment, logging_only_to
 from hctnet_ray.training.gpus import local_gpus
 
 ANSWER_S = 10
 
-_imported_for_loopback = False
+_imported_with: dict[str, str] = {}  # the variables under which we imported Ray
 
 
 def named_cluster(address: str | None) -> str | None:
@@ -31,9 +31,17 @@ def named_cluster(address: str | None) -> str | None:
 def needs_own_process(address: str | None) -> bool:
     """Say whether Ray was imported in a way that cannot keep to loopback, as it must for this address."""
     ray = sys.modules.get("ray")
-    if not ray or ray.is_initialized() or not _is_this_machine(named_cluster(address)):
+    if not ray or ray.is_initialized():
         return False
-    return not (_imported_for_loopback or LOOPBACK_ONLY.items() <= os.environ.items())
+    return not _needed_at_import(named_cluster(address)).items() <= (os.environ | _imported_with).items()
+
+
+def import_ray(address: str | None) -> None:
+    """Import Ray so that it keeps to loopback, unless `address` is another machine's."""
+    if "ray" not in sys.modules:
+        _imported_with.update(_needed_at_import(address))
+        with environment(_imported_with):
+            import ray  # noqa: F401
 
 
 @contextmanager
@@ -42,12 +50,8 @@ def connected(address: str | None, cache: Path, log: Path, use_gpus: bool = True
 
     Import nothing that imports Ray before this, which must choose how Ray is imported.
     """
-    global _imported_for_loopback
     address = named_cluster(address)
-    if "ray" not in sys.modules and _is_this_machine(address):
-        with environment(LOOPBACK_ONLY):
-            import ray
-        _imported_for_loopback = True
+    import_ray(address)
     import ray
 
     with ExitStack() as stack:
@@ -64,8 +68,9 @@ def connected(address: str | None, cache: Path, log: Path, use_gpus: bool = True
         yield
 
 
-def _is_this_machine(address: str | None) -> bool:
-    return address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost")
+def _needed_at_import(address: str | None) -> dict[str, str]:
+    is_this_machine = address is None or address.rpartition(":")[0] in (LOOPBACK, "localhost")
+    return read_at_import(is_ours=address is None) if is_this_machine else {}
 
 
 def _start(cache: Path, use_gpus: bool) -> Any:
@@ -110,15 +115,12 @@ class _LogFile(logging.FileHandler):
 
 @contextmanager
 def _logging_to(log: Path, session: str | None) -> Iterator[None]:
-    import ray.train  # noqa: F401  Each of Ray's libraries sets up its own logger when imported.
-
     log.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         handler = _LogFile(log, encoding="utf-8")
         stack.callback(handler.close)
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-        for name in ("ray", "ray.train", "ray.tune", "ray.data"):
-            stack.enter_context(logging_only_to(logging.getLogger(name), handler))
+        stack.enter_context(logging_only_to(logging.getLogger("ray"), handler))
         if session:
             logging.getLogger("ray").info("Ray's processes log to %s", Path(session, "logs"))
         yield

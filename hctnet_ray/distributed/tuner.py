@@ -1,9 +1,10 @@
 """A search on Ray Tune, which runs on a thread while the main one tends the workers and hears Ctrl-C."""
 
+import logging
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
@@ -16,10 +17,8 @@ from hctnet_ray.distributed.pool import WorkerPool
 from hctnet_ray.distributed.trainable import QueuedTrial
 from hctnet_ray.distributed.trials import Trials
 from hctnet_ray.errors import StudyError
-from hctnet_ray.files import environment
+from hctnet_ray.files import environment, logging_only_to
 from hctnet_ray.runs.queue import DEATHS
-
-STOP_S = 4
 
 
 class _Control:
@@ -104,8 +103,11 @@ class _Upkeep(tune.Callback):
                     control.trials.interrupt(number)
 
 
-def run_tuner(trials: Trials) -> None:
-    """Have trials proposed, trained and stopped until the search has no more."""
+def run_tuner(trials: Trials, interrupt: Callable[[], None]) -> None:
+    """Have trials proposed, trained and stopped until the search has no more.
+
+    `interrupt` must make the building of a trial's inputs raise an error, if that is under way.
+    """
     control, pool = _Control(trials), trials.pool
     variables = {
         "RAY_AIR_NEW_OUTPUT": "0",  # the new output prints even when told to be silent
@@ -121,7 +123,12 @@ def run_tuner(trials: Trials) -> None:
                 _fit(control, pool)
 
     thread = threading.Thread(target=tune_until_done, daemon=True)
-    with environment(variables):
+    log = logging.getLogger("ray").handlers[0]  # the study's. Each of Ray's libraries sets up its own
+    with (
+        environment(variables),
+        logging_only_to(logging.getLogger("ray.tune"), log),
+        logging_only_to(logging.getLogger("ray.train"), log),
+    ):
         thread.start()
         try:
             while thread.is_alive() and not control.error:
@@ -131,7 +138,8 @@ def run_tuner(trials: Trials) -> None:
         except BaseException:
             control.must_stop = True
             pool.close()  # which also ends the steps that wait for an epoch
-            thread.join(STOP_S)
+            interrupt()
+            thread.join()  # a thread that calls Ray after its shutdown ends the process
             raise
 
 

@@ -112,7 +112,6 @@ class Visit:
 @contextmanager
 def visiting(home: Home, purpose: str) -> Iterator[Visit]:
     """At the end of the block all is sent. No two workers have the same `purpose` at once."""
-    home.require_writable(patiently)
     if not home.remote:
         yield Visit(home, None)
         return

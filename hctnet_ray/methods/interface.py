@@ -37,6 +37,11 @@ class Model(ABC):
     def predict(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         """Uncalibrated probabilities of shape (len(rows), classes), in fp32."""
 
+    def predict_in_steps(self, inputs: Inputs, rows: np.ndarray, stream: Stream) -> Steps[np.ndarray]:
+        """Give what `predict` does, and yield whenever the other runs on the device may have a turn."""
+        yield True
+        return self.predict(inputs, rows)
+
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         """What the last layer sees, of shape (len(rows), features)."""
         raise NotImplementedError

@@ -41,6 +41,16 @@ class NetworkModel(Model):
             return self.known.probabilities(rows).cpu().numpy()
         return self._over(self.classifier.probabilities, inputs, rows)
 
+    def predict_in_steps(self, inputs: Inputs, rows: np.ndarray, stream: Stream) -> Steps[np.ndarray]:
+        if self.frozen or inputs.scans is None:
+            return (yield from super().predict_in_steps(inputs, rows, stream))
+        scans, parts = Scans(inputs.scans, rows, stream.device, stream.resident(inputs.scans)), []
+        for part in over_batches(exact()(self.classifier.probabilities), scans, self.batch_size):
+            parts.append(part)
+            yield from stream.launched()
+        yield from stream.drained()
+        return torch.cat(parts).cpu().numpy()
+
     def embed(self, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
         _require_head(self.classifier, "be an extractor")
         return self._over(self.classifier.embed, inputs, rows)

@@ -44,7 +44,8 @@ def execute_trial(context: TaskContext, run: Run) -> Steps[Row]:
     """Train a run for a search, and return its saved weights' validation scores. It reads no test row."""
     yield from _train(context, run, None)
     inputs = open_inputs(run.sources)
-    probabilities = _saved_model(run, inputs, context.device).predict(inputs, run.validation)
+    model = _saved_model(run, inputs, context.device)
+    probabilities = yield from model.predict_in_steps(inputs, run.validation, context.stream)
     return validation_scores(run.labels(run.validation), probabilities)
 
 
@@ -148,8 +149,7 @@ def _score(context: TaskContext, run: Run, events: Events) -> Steps[None]:
     model = _saved_model(run, inputs, context.device)
     for role, rows in ("validation", run.validation), ("test", run.test):
         if len(rows):
-            yield True
-            answers[role] = probabilities = model.predict(inputs, rows)
+            answers[role] = probabilities = yield from model.predict_in_steps(inputs, rows, context.stream)
             folder.write_predictions(run.predictions(rows, probabilities), role)
             counts = confusion(run.labels(rows), probabilities.argmax(1), len(run.classes))
             events.add_scores(role, counts, run.classes, epochs)

@@ -14,6 +14,7 @@ from hctnet_ray.config.stored import SWITCH_POSITIONS, fingerprinted_settings
 from hctnet_ray.data.dataset import Dataset
 from hctnet_ray.data.splits import Splits
 from hctnet_ray.files import fingerprint
+from hctnet_ray.runs.folder import RunFolder
 from hctnet_ray.runs.run import Run, Sources, Start
 
 
@@ -36,6 +37,9 @@ class Design:
 
     def split_digest(self, fold: int) -> str:
         return hashlib.sha256(self.splits.roles[fold].astype(np.int8).tobytes()).hexdigest()
+
+    def _is_stored(self, name: str) -> bool:
+        return name in self.stored or RunFolder.of(self.study, name).path.exists()
 
     def run(
         self,
@@ -67,8 +71,7 @@ class Design:
             )
 
         # A run that the first release trained with a speed switch on keeps the name that it got then.
-        known = (name for name in map(named, SWITCH_POSITIONS) if name in self.stored)
-        name = next(known, None) or named(self.switched_on)
+        name = next(filter(self._is_stored, map(named, SWITCH_POSITIONS)), None) or named(self.switched_on)
         return Run(
             fingerprint=name,
             study=self.study,

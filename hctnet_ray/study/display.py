@@ -1,13 +1,15 @@
 """What a study says in the terminal before and after it trains."""
 
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from hctnet_ray.config.study import StudySettings
+from hctnet_ray.errors import StudyError
 from hctnet_ray.evaluation.summary import Summary
 from hctnet_ray.reporting.bar import bar
 from hctnet_ray.reporting.wording import plural
@@ -29,6 +31,7 @@ def duration(seconds: float) -> str:
 class Display:
     def __init__(self, quiet: bool = False) -> None:
         self.console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
+        self.interrupted = threading.Event()  # Ctrl-C, for work on another thread than the main one
 
     def say(self, text: str, style: str | None = None) -> None:
         self.console.print(text, style=style, soft_wrap=True)
@@ -39,8 +42,16 @@ class Display:
     def status(self, text: str) -> AbstractContextManager[object]:
         return self.console.status(text)
 
-    def bar(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
-        return bar(self.console, title, total)
+    @contextmanager
+    def bar(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
+        with bar(self.console, title, total) as advance:
+
+            def advance_unless_interrupted(count: int) -> None:
+                if self.interrupted.is_set():
+                    raise StudyError("It was interrupted.")
+                advance(count)
+
+            yield advance_unless_interrupted
 
     def data(self, design: Design, notes: Sequence[str]) -> None:
         dataset, splits = design.dataset, design.splits

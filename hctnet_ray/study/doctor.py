@@ -3,13 +3,13 @@
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from hctnet_ray.distributed.own_process import in_own_process
-from hctnet_ray.distributed.runtime import connected, named_cluster, needs_own_process
+from hctnet_ray.distributed.runtime import connected, import_ray, named_cluster, needs_own_process
 from hctnet_ray.errors import InputError
 from hctnet_ray.storage.remote import Remote
 from hctnet_ray.study.machine import Finding, examine, writable
@@ -22,6 +22,8 @@ def doctor(*, address: str | None = None, out: str | Path | None = None) -> list
     """
     if named_cluster(address) and needs_own_process(address):
         return in_own_process(partial(doctor, address=address, out=out))
+    with suppress(Exception):  # the findings say why
+        import_ray(named_cluster(address))
     findings = examine()
     if out is not None:
         findings.append(_storage(out))

@@ -229,7 +229,7 @@ def _search(preparation: Preparation, pool: WorkerPool, planned: _Planned) -> No
         events = TrialEvents(folder / "tensorboard" / search.history.folder.relative_to(folder), columns)
         search.watchers = [show, events]
         try:
-            run_tuner(trials)
+            run_tuner(trials, display.interrupted.set)
         finally:
             _write_trials(folder)
     trials.tidy_up(keep=planned.outer is None)

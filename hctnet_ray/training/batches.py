@@ -1,6 +1,8 @@
 """Batches cut straight from the store: no data loader, no decoding, no worker processes."""
 
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -47,7 +49,19 @@ def as_input(pixels: Tensor) -> Tensor:
 
 
 def pixel_statistics(store: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-    """Mean and deviation of these rows' pixels, from 0 to 1."""
+    """Give the mean and deviation of these rows' pixels, from 0 to 1."""
+    if path := getattr(store, "filename", None):
+        return _stored_statistics(path, rows.astype(np.int64).tobytes())
+    return _statistics(store, rows)
+
+
+@lru_cache(32)
+def _stored_statistics(path: Path, rows: bytes) -> tuple[float, float]:
+    """Remember a fold's, which every trial asks for while the other runs wait."""
+    return _statistics(np.load(path, mmap_mode="r"), np.frombuffer(rows, np.int64))
+
+
+def _statistics(store: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
     counts = torch.zeros(256, dtype=torch.float64)
     for start in range(0, len(rows), CHUNK):
         counts += torch.from_numpy(store[rows[start : start + CHUNK]]).flatten().bincount(minlength=256)

@@ -43,7 +43,7 @@ class GraphedStep:
     def __init__(self, step: Callable[[], None], state: StepState, stream: Stream) -> None:
         """`step` must read all that varies from tensors on the device, and write its loss to one."""
         self.step, self.state, self.stream = step, state, stream
-        self.taken = 0
+        self.taken = self.checked = 0
         self.replay: Callable[[], None] | None = None
 
     def take(self, eager_step: Callable[[], None], loss: Tensor) -> Steps[None]:
@@ -53,8 +53,8 @@ class GraphedStep:
             eager_step()
             return
         self.replay = self.replay or self._capture()
-        if self.taken <= REHEARSALS + CHECKS:
-            yield from self._check(self.replay, eager_step, loss)
+        if self.checked < CHECKS:
+            self.checked += yield from self._check(self.replay, eager_step, loss)
         else:
             self.replay()
 
@@ -68,8 +68,11 @@ class GraphedStep:
             raise CaptureError("The step draws random numbers in Python, which a graph would repeat.")
         return replay
 
-    def _check(self, replay: Callable[[], None], eager_step: Callable[[], None], loss: Tensor) -> Steps[None]:
-        """Take the step both ways from the same state, and keep the replayed one."""
+    def _check(self, replay: Callable[[], None], eager_step: Callable[[], None], loss: Tensor) -> Steps[bool]:
+        """Take the step both ways from one state, keep the replayed one, and say whether the check counts.
+
+        It does not if the weights stayed as they were, as when the loss scaler skips a step.
+        """
         state, stream = self.state, self.stream
         yield from stream.drained()
         tensors = state.tensors()
@@ -86,16 +89,18 @@ class GraphedStep:
         replay()
         update = _distance(eager_weights, before[: len(eager_weights)])
         error = _distance(eager_weights, state.weights())
+        rounding = torch.finfo(torch.float32).eps * _norm(eager_weights)  # a last step may be no larger
         yield from stream.drained()
 
         same_loss = torch.isclose(loss, eager_loss, rtol=LOSS_TOLERANCE, atol=1e-4, equal_nan=True)
         # A run that diverges either way is no fault of the graph's.
-        same_weights = error <= UPDATE_TOLERANCE * update or not update.isfinite()
+        same_weights = error <= UPDATE_TOLERANCE * update + rounding or not update.isfinite()
         if not (same_loss and same_weights):
             raise GraphMismatch(
                 f"The replayed step has a loss of {float(loss):g} for {float(eager_loss):g}, and its weights "
                 f"are off by {float(error):g} in an update of {float(update):g}."
             )
+        return bool(update > 0)
 
 
 def _host_random_state() -> bytes:
@@ -107,4 +112,8 @@ def _copies(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _distance(first: list[Tensor], second: list[Tensor]) -> Tensor:
-    return torch.stack(torch._foreach_norm(torch._foreach_sub(first, second))).norm()
+    return _norm(torch._foreach_sub(first, second))
+
+
+def _norm(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.stack(torch._foreach_norm(list(tensors))).norm()

@@ -5,11 +5,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from packaging.version import Version
 
 import hctnet_ray
 
@@ -20,6 +23,8 @@ class Command:
     def __init__(self, arguments, folder, **variables):
         variables = {name: str(value) for name, value in variables.items()}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_", "NCCL_"))}
+        if Version(version("ray")) < Version("2.61"):  # its clients send no token unless they are told to
+            inherited["RAY_AUTH_MODE"] = "token"
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self.log = folder / f"{time.monotonic_ns()}.log"
         with self.log.open("wb") as log:
@@ -45,11 +50,14 @@ class Command:
             c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids
         }
 
-    def until(self, condition, seconds=600):
+    def until(self, condition, seconds=240):
         deadline = time.monotonic() + seconds
-        while not condition():
+        for turn in count():
+            if condition():
+                return
             assert time.monotonic() < deadline, self.output
-            self.look()
+            if turn % 4 == 0:  # looking takes the cores from what is looked at
+                self.look()
             time.sleep(0.25)
 
     def while_running(self, condition):
@@ -111,12 +119,12 @@ def start(tmp_path):
 def attempts_to_leave():
     """Counts the attempts to reach another host, as the kernel does where loopback is the only network."""
 
-    def count():
+    def attempts():
         names, values = (line.split() for line in Path("/proc/net/snmp").read_text().splitlines()[:2])
         return dict(zip(names, values, strict=True))["OutNoRoutes"]
 
     isolated = sys.platform == "linux" and [n for n, s in psutil.net_if_stats().items() if s.isup] == ["lo"]
-    return count if isolated else None
+    return attempts if isolated else None
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ class Hungry(Linear):
         if self.training:
             other, Hungry.latest = Hungry.latest, self
             self.steps = getattr(self, "steps", 0) + 1
-            if self.steps == 2 and other is not self:
+            if self.steps > 1 and other is not self:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
         return super().forward(scans)
 
@@ -136,7 +136,7 @@ def test_a_run_short_of_gpu_memory_gets_the_whole_card_and_failed_ones_leave_a_g
 ):
     (tmp_path / "mine.py").write_text(NETWORKS)
     (tmp_path / "script.py").write_text(SCRIPT)
-    command = ["cv", phantom_folder, "--out", "out", *flags, "--epochs", 1]
+    command = ["cv", phantom_folder, "--out", "out", *flags, "--epochs", 2]
     command += [
         "--folds",
         2,

@@ -14,6 +14,7 @@ import yaml
 from hctnet_ray.storage.remote import Remote
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("no_other_host")]
+TUNES_PROCESS = "ray::ResourceTrainable.train"  # as `tune.with_resources` names a trial's
 TWO_FOLDS = ["--folds", 2, "--set", "split.holdout=0.3"]
 
 
@@ -71,8 +72,9 @@ def test_folds_and_trials_spread_to_s3_and_outlive_their_nodes(cluster, s3, unbr
     more = ["--methods", "slow:build", "--trials", 2, "--epochs", 12, "--set", "tune.stopping=none"]
     search = cluster.run("tune", searched, "--folds", 2, *more)
     search.while_running(lambda: any("epoch_" in name for name in searched.files()))
-    cluster.nodes.while_running(lambda: cluster.nodes.named("QueuedTrial.train"))
-    cluster.nodes.kill_named("QueuedTrial")
+    search.while_running(lambda: cluster.nodes.named(TUNES_PROCESS))
+    cluster.nodes.kill_named(TUNES_PROCESS)
+    cluster.nodes.kill_named("RayTrainWorker")
     brake.unlink()
     assert search.wait() == 0, search.output
     assert (searched / "trials.csv").read().count(b"completed") == 2

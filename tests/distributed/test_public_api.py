@@ -10,7 +10,7 @@ from torch.distributed import DistBackendError, DistNetworkError
 
 import hctnet_ray
 from hctnet_ray.distributed import autoscaler
-from hctnet_ray.distributed.train_job import is_lost_peer
+from hctnet_ray.distributed.train_worker import is_lost_peer
 
 PACKAGE = Path(hctnet_ray.__file__).parent
 INTERNAL = ("ray.autoscaler", "ray.experimental", "ray.core", "ray.train.v2", "ray.tune.execution")

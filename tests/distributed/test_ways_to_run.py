@@ -1,10 +1,14 @@
 """Real studies on a real Ray, started in each of the ways that users have."""
 
 import json
+import os
+import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
 from pathlib import Path
@@ -27,7 +31,14 @@ def test_the_demo_runs_from_an_installed_wheel_and_keeps_to_this_machine(start, 
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*install, "--target", tmp_path / "site", source], check=True, capture_output=True)
 
-    demo = start(tmp_path / "site" / "bin" / "hctnet", "demo", PYTHONPATH=str(tmp_path / "site"))
+    # Ray notes the last cluster that a machine joined, and Train would ask that one about our jobs.
+    with tempfile.TemporaryDirectory() as rays_own, socket.create_server(("127.0.0.1", 0)) as other_cluster:
+        Path(rays_own, "ray").mkdir()
+        Path(rays_own, "ray", "ray_current_cluster").write_text(f"127.0.0.1:{other_cluster.getsockname()[1]}")
+        paths = os.pathsep.join(filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")]))
+        demo = start(tmp_path / "site" / "bin" / "hctnet", "demo", PYTHONPATH=paths, RAY_TMPDIR=rays_own)
+        demo.wait()
+        assert select.select([other_cluster], [], [], 0)[0] == []
     assert demo.wait() == 0, demo.output
     summary = summary_of(tmp_path / "runs" / "demo")
     assert (list(summary["methods"]), summary["synthetic"]) == (["hctnet", "vit"], True)
