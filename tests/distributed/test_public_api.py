@@ -30,7 +30,7 @@ def private_names(path):
     from_ray = [name for name in imports(tree) if name.partition(".")[0] == "ray"]
     found += [name for name in from_ray if "._" in name or name.startswith(INTERNAL)]
     attributes = (node for node in ast.walk(tree) if from_ray and isinstance(node, ast.Attribute))
-    private = (node for node in attributes if node.attr.startswith("_") and node.attr != "__init__")
+    private = (node for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__"))
     return found + [ast.unparse(node) for node in private if ast.unparse(node.value) != "self"]
 
 
