@@ -38,6 +38,10 @@ def private_environment(cache: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_REPORT_URL": "",
         **read_at_import(is_ours=True),
         "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program all but stops the training
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # or older versions warn that this will be the default
+        # Our jobs cannot use the workers that Ray starts ahead, and `ray.init` hangs if one of them dies.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
         "RAY_GRAFANA_HOST": "DISABLED",
         "GLOO_SOCKET_IFNAME": "lo",
         "NCCL_SOCKET_IFNAME": "lo",

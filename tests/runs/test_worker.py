@@ -1,5 +1,6 @@
 """Studies on a simulated GPU: how runs share it, and each way back from the fast path."""
 
+import gc
 import json
 import sys
 
@@ -44,6 +45,7 @@ class Broken(Plain):
             raise RuntimeError("CUDA error: device-side assert triggered")
         return super().forward(scans)
 """
+EAGER = {}
 
 
 @pytest.fixture
@@ -69,7 +71,17 @@ def study(without_ray, phantom_folder, tiny, tmp_path, monkeypatch):
             command(phantom_folder, out, quiet=True, **options)
         return results(tmp_path / out)
 
-    return run
+    gc.freeze()  # as a worker does, since the card collects after each run
+    yield run
+    gc.unfreeze()
+
+
+@pytest.fixture
+def eager(study):
+    """The losses of the plain network on the CPU."""
+    if not EAGER:
+        EAGER.update(study(None, "eager")[0])
+    return EAGER
 
 
 def results(folder):
@@ -109,11 +121,11 @@ def test_a_runs_losses_do_not_depend_on_its_neighbours(study, monkeypatch):
     assert together == study(None, "eager", **options)[0]
 
 
-def test_a_store_that_does_not_fit_is_streamed_and_runs_that_do_not_fit_take_turns(study, monkeypatch):
+def test_a_store_that_does_not_fit_is_streamed_and_runs_that_do_not_fit_take_turns(study, eager, monkeypatch):
     monkeypatch.setattr(shared_device, "_upload", None)
     streamed, notes = study(pool := GpuPool(memory=100_000))
     assert (set(pool.gpus[0].replays), set(notes.values())) == ({0}, {""})
-    assert streamed == study(None, "eager")[0]
+    assert streamed == eager
 
 
 @pytest.mark.parametrize(
@@ -134,13 +146,13 @@ def test_a_network_that_a_graph_would_change_trains_eagerly_with_a_note(
     assert losses == study(None, "eager", methods=f"nets:{network},nets:Plain")[0]
 
 
-def test_a_graph_that_leaves_the_weights_wrong_is_caught_though_its_loss_is_right(study):
+def test_a_graph_that_leaves_the_weights_wrong_is_caught_though_its_loss_is_right(study, eager):
     def skip_the_optimiser(graph):
         graph.operations = [entry for entry in graph.operations if "adam" not in str(entry[0])]
 
     losses, notes = study(GpuPool(before_replay=skip_the_optimiser))
     assert all("did not reproduce" in note for note in notes.values())
-    assert losses == study(None, "eager")[0]
+    assert losses == eager
 
 
 @pytest.mark.parametrize(
@@ -156,10 +168,10 @@ def test_a_graph_that_leaves_the_weights_wrong_is_caught_though_its_loss_is_righ
         ),
     ],
 )
-def test_after_an_error_on_the_card_each_suspect_goes_on_alone(study, error, cause, suspects, workers):
+def test_after_an_error_on_the_card_each_suspect_goes_on_alone(study, eager, error, cause, suspects, workers):
     losses, notes = study(pool := GpuPool(before_replay=failing(error, at=20)))
     assert (sum(cause in note for note in notes.values()), len(pool.gpus)) == (suspects, workers)
-    assert losses == study(None, "eager")[0]
+    assert losses == eager
 
 
 def test_an_error_that_comes_back_alone_fails_that_run_only(study, tmp_path):
@@ -184,9 +196,16 @@ def test_the_scores_are_those_of_the_saved_weights(study, phantom_folder, tmp_pa
 
 
 def test_descriptors_leave_the_gpu_to_networks_and_a_hybrid_waits_for_its_extractor(study):
-    losses, _ = study(pool := GpuPool(), methods="handcrafted-mlp,hybrid", epochs=2)
+    given = []
+
+    class Noting(GpuPool):
+        def submit(self, tasks):
+            given.extend((task.method, task.resources.gpus) for task in tasks if task.method)
+            super().submit(tasks)
+
+    losses, _ = study(Noting(), methods="handcrafted-mlp,hybrid", epochs=2)
     assert len(losses) == 9
-    assert pool.gpus
+    assert set(given) == {("glaucoma-cnn", 1), ("handcrafted-mlp", 0), ("hybrid", 1)}
 
 
 def test_a_searchs_trials_share_the_card_and_score_as_they_do_one_by_one(study, tmp_path):
