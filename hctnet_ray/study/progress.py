@@ -58,7 +58,7 @@ class FoldProgress:
         self.progress[run] = progress
         if is_new or run not in self.running:
             self.changed[run] = now
-        if is_new and progress.latest:
+        if is_new and progress.latest and not run.folder.trained:  # a search's winner is only scored
             self.epoch_s[run.entry.label] = min(row["seconds"] for row in progress.latest)
             if not self.shown and now - self.logged.get(run, -LOG_EVERY_S) >= LOG_EVERY_S:
                 self.logged[run] = now
