@@ -31,16 +31,11 @@ class LocalPool(WorkerPool):
         return [(next(iter(missing)), 1)] if missing and not self.jobs else []
 
     def _serve(self, job: Job) -> None:
-        import torch
-
         from hctnet_ray.runs.worker import Worker
+        from hctnet_ray.training.devices import using_threads
 
-        threads = torch.get_num_threads()  # the process is the user's, and is left as it was
-        torch.set_num_threads(job.resources.cpus)
-        try:
+        with using_threads(job.resources.cpus):
             Worker(job.workers[0], job.resources, self.queue, self._device(job.resources)).serve()
-        finally:
-            torch.set_num_threads(threads)
 
     def _device(self, resources: WorkerResources) -> "SharedDevice":
         import torch

@@ -86,9 +86,8 @@ def _pace(entry: Entry, classes: int, start: Start, device: torch.device) -> Pac
     state = 5 * weights  # with gradients, the optimiser's two moments and the best epoch
     if on_gpu:
         memory = torch.cuda.max_memory_reserved(device) - others + weights
-        if (
-            entry.train.cuda_graphs
-        ):  # a graph keeps a step's memory for itself, and its check copies the state
+        # A graph keeps a step's memory for itself, and its check copies the state.
+        if entry.train.cuda_graphs:
             memory = 2 * memory + state
         return Pace(train_s, score_s, memory, describe(device), USABLE * torch.cuda.mem_get_info(device)[1])
     activations = max(sum(held.values()) - weights, 0) * whole // batch

@@ -12,7 +12,7 @@ from hctnet_ray.methods.interface import Inputs
 from hctnet_ray.runs.fit import load_run_model, open_inputs
 from hctnet_ray.runs.run import Run, Sources
 from hctnet_ray.runs.work import TaskContext
-from hctnet_ray.training.devices import describe, synchronise
+from hctnet_ray.training.devices import describe, synchronise, using_threads
 from hctnet_ray.training.streams import Steps
 
 TIMED_BATCH = {"cuda": 32, "cpu": 8}
@@ -30,12 +30,8 @@ def score_noisy(context: TaskContext, run: Run, noisy: Mapping[float, Sources]) 
 def measure_time(context: TaskContext, run: Run, preparation_ms: float) -> Steps[None]:
     """Time a run's model on one thread. The caller sees to it that nothing else uses the device."""
     yield True
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with using_threads(1):
         _write_timing(run, preparation_ms, context.device)
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _write_timing(run: Run, preparation_ms: float, device: torch.device) -> None:

@@ -21,6 +21,17 @@ def exact() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def using_threads(count: int) -> Iterator[None]:
+    """Compute on so many threads in the block, and leave the process as it was."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def synchronise(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
